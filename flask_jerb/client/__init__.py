@@ -1,0 +1,1 @@
+"""What an app does with jobs: define, enqueue, inspect and manage them."""

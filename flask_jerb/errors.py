@@ -1,0 +1,82 @@
+"""The errors that Jerb raises, and those that a job raises to steer its outcome."""
+
+from __future__ import annotations
+
+import math
+from datetime import timedelta
+
+
+class JerbError(Exception):
+    """The root of Jerb's errors."""
+
+
+class ConfigError(JerbError, ValueError):
+    """A setting, job option or schedule is wrong."""
+
+
+class EncodeError(JerbError, TypeError, ValueError):
+    """A value cannot be stored so that it arrives unchanged."""
+
+
+class DecodeError(JerbError):
+    """A stored value cannot be rebuilt."""
+
+
+class StoreUnavailable(JerbError):
+    """The store is unreachable, full or too slow. A write may or may not have happened."""
+
+
+class NotFound(JerbError, LookupError):
+    """No job, batch or schedule has that id or name."""
+
+
+class JobFailed(JerbError):
+    """The job that was waited for failed or was cancelled."""
+
+
+class JobInterrupted(BaseException):
+    """Raised inside a job to stop it: it was cancelled, or its worker is stopping.
+
+    Like ``KeyboardInterrupt`` it passes ``except Exception``, and makes database
+    drivers discard a connection that was in the middle of a call.
+    """
+
+
+class JobTimeout(JobInterrupted):
+    """Raised inside a job that has run past its ``timeout``."""
+
+
+class Fail(JerbError):
+    """Raise in a job to fail it for good, whatever retries are left."""
+
+
+class Retry(JerbError):
+    """Raise in a job to spend this attempt and run again, ``after`` so long or by the backoff."""
+
+    def __init__(self, message: str = "", *, after: float | timedelta | None = None) -> None:
+        super().__init__(message or "the job asked for a retry")
+        self.after = None if after is None else to_seconds(after, "Retry(after=...)")
+
+
+class Snooze(JerbError):
+    """Raise in a job to run it again later without spending an attempt."""
+
+    def __init__(self, seconds: float | timedelta) -> None:
+        super().__init__(seconds)
+        self.seconds = to_seconds(seconds, "Snooze")
+
+
+_CENTURY = 100 * 365 * 86400
+
+
+def to_seconds(value: float | timedelta, what: str) -> float:
+    """Read a duration, or raise an error that names ``what`` it was given to."""
+    try:
+        seconds = value.total_seconds() if isinstance(value, timedelta) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        seconds = math.nan
+    if isinstance(value, bool) or not abs(seconds) <= _CENTURY:
+        raise ConfigError(
+            f"{what} takes seconds or a timedelta, of at most 100 years, not {value!r:.80}."
+        )
+    return seconds
