@@ -1,0 +1,106 @@
+"""A test that asks for `backend` or `own_backend` runs once for each kind of store."""
+
+import argparse
+import functools
+import os
+from collections import Counter
+from contextlib import ExitStack
+
+import pytest
+
+from tests.support.backends import ALL_KINDS, DEFAULT_KINDS, HEAVY_KINDS, SERVER_TYPES, Backend
+from tests.support.servers import MissingServer
+
+
+def known_kinds(names):
+    names = [name.strip().lower() for name in names]
+    if unknown := set(names) - {"all", *ALL_KINDS}:
+        raise argparse.ArgumentTypeError(
+            f"Unknown stores {sorted(unknown)}. Choose from all, {', '.join(ALL_KINDS)}."
+        )
+    return ALL_KINDS if "all" in names else tuple(dict.fromkeys(names))
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--stores",
+        type=lambda text: known_kinds(text.split(",")),
+        help=f"Comma-separated stores to test on: all, {', '.join(ALL_KINDS)}.",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "stores(*kinds): run on these stores, or on 'all'")
+
+
+def pytest_generate_tests(metafunc):
+    if "store_kind" in metafunc.fixturenames:
+        if marker := metafunc.definition.get_closest_marker("stores"):
+            kinds = known_kinds(marker.args)
+        else:
+            kinds = metafunc.config.getoption("stores") or DEFAULT_KINDS
+        params = [
+            pytest.param(kind, marks=[pytest.mark.xdist_group(kind)] if kind in HEAVY_KINDS else [])
+            for kind in kinds
+        ]
+        metafunc.parametrize("store_kind", params)
+
+
+def pytest_collection_modifyitems(config, items):
+    wanted = {None, *(config.getoption("stores") or ALL_KINDS)}
+    kept, dropped = [], []
+    for item in items:
+        kind = item.callspec.params.get("store_kind") if hasattr(item, "callspec") else None
+        (kept if kind in wanted else dropped).append(item)
+    config.hook.pytest_deselected(items=dropped)
+    items[:] = kept
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except MissingServer as missing:
+        if os.environ.get("JERB_REQUIRE_STORES") == "1":
+            raise
+        pytest.skip(str(missing))
+
+
+pytest_runtest_setup = pytest_runtest_call
+
+
+def pytest_terminal_summary(terminalreporter):
+    skipped = terminalreporter.stats.get("skipped", [])
+    reasons = Counter(report.longrepr[2].removeprefix("Skipped: ") for report in skipped)
+    for reason, count in reasons.items():
+        if reason.startswith(MissingServer.PREFIX):
+            terminalreporter.write_line(f"{reason}. Tests skipped: {count}.", yellow=True)
+
+
+@pytest.fixture(scope="session")
+def shared_server():
+    """`shared_server(Redis)` is the session's server of that type. Leave it running."""
+    with ExitStack() as stack:
+        yield functools.cache(lambda server_type: stack.enter_context(server_type()))
+
+
+@pytest.fixture
+def backend(store_kind, shared_server, tmp_path):
+    """A namespace of the test's own, on a server that other tests share."""
+    if store_kind == "sqlite":
+        yield Backend.in_directory(tmp_path)
+        return
+    backend = Backend.on_server(store_kind, shared_server(SERVER_TYPES[store_kind]))
+    yield backend
+    backend.server.drop_namespace(backend.namespace)
+
+
+@pytest.fixture
+def own_backend(store_kind, tmp_path):
+    """A backend whose server the test may kill, restart or freeze. SQLite has no server."""
+    if store_kind == "sqlite":
+        yield Backend.in_directory(tmp_path)
+        return
+    durable = ("--appendonly", "yes", "--appendfsync", "always") if store_kind == "redis" else ()
+    with SERVER_TYPES[store_kind](*durable) as server:
+        yield Backend.on_server(store_kind, server)
