@@ -1,0 +1,41 @@
+# Each target makes the environment that it needs. ARGS goes to the program that it runs:
+#   make test ARGS="tests/stores --stores=redis"
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: test test-mongodb lint demo chaos bench
+
+test: .venv/.dev
+	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+test-mongodb: .venv/.dev
+	JERB_REQUIRE_STORES=1 $(BIN)/python -m pytest --stores=mongodb $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+demo: .venv/.base
+	$(BIN)/python examples/demo/run.py $(ARGS)
+
+chaos: .venv/.dev
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: .venv-bench/.peers
+	.venv-bench/bin/python -m benchmarks $(ARGS)
+
+.venv/pyvenv.cfg .venv-bench/pyvenv.cfg:
+	$(PYTHON) -m venv $(@D)
+
+.venv/.base: setup.cfg | .venv/pyvenv.cfg
+	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+.venv/.dev: setup.cfg | .venv/pyvenv.cfg
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	@touch $@ .venv/.base
+
+.venv-bench/.peers: setup.cfg benchmarks/requirements.txt | .venv-bench/pyvenv.cfg
+	$(@D)/bin/python -m pip install --quiet --editable '.[postgresql,mysql]' -r benchmarks/requirements.txt
+	@touch $@
