@@ -1,0 +1,28 @@
+"""The tests that every :class:`~flask_jerb.stores.base.Store` passes. Needs pytest."""
+
+import pytest
+
+pytest.register_assert_rewrite(
+    *(
+        f"{__name__}.{topic}"
+        for topic in ("cells", "claims", "changes", "inserts", "model", "queries", "races", "life")
+    )
+)
+
+# The imports follow the call above, which only affects modules that are not loaded yet.
+from .cells import CellTests  # noqa: E402
+from .changes import ChangeTests  # noqa: E402
+from .claims import ClaimTests  # noqa: E402
+from .inserts import InsertTests  # noqa: E402
+from .life import LifeTests  # noqa: E402
+from .model import ModelTests  # noqa: E402
+from .queries import QueryTests  # noqa: E402
+from .races import RaceTests  # noqa: E402
+
+__all__ = ["StoreConformance"]
+
+
+class StoreConformance(
+    InsertTests, ChangeTests, ClaimTests, QueryTests, CellTests, RaceTests, LifeTests, ModelTests
+):
+    """Subclass it as ``Test...``, with a ``store`` fixture that yields an empty, set-up store."""

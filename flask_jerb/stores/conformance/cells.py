@@ -1,0 +1,55 @@
+"""Cells and their compare-and-swap."""
+
+from __future__ import annotations
+
+from itertools import product
+
+from ..base import Cell, Store, Swap
+from .support import NAMES
+
+
+class CellTests:
+    def test_a_swap_is_done_only_if_the_old_value_holds(self, store: Store) -> None:
+        values = (None, "", "a", "A", "a ")
+        cases = {str(n): case for n, case in enumerate(product(values, values, (None, "", "a")))}
+        store.swap_cells(
+            [Swap("g", name, None, case[0]) for name, case in cases.items() if case[0] is not None]
+        )
+        done = store.swap_cells([Swap("g", name, *case[1:]) for name, case in cases.items()])
+        assert done == [was == old for was, old, _ in cases.values()]
+        after = {name: new if was == old else was for name, (was, old, new) in cases.items()}
+        assert sorted(store.read_cells(["g"])) == sorted(
+            Cell("g", name, value) for name, value in after.items() if value is not None
+        )
+        for swap in (
+            Swap("h", "n", None, "1"),
+            Swap("h", "n", "1", "2"),
+            Swap("h", "n", "2", None),
+        ):
+            assert store.swap_cells([swap]) == [True]
+            assert store.swap_cells([swap]) == [False]
+        assert store.read_cells(["h"]) == []
+        assert store.swap_cells([Swap("h", "n", None, "again")]) == [True]
+
+    def test_cells_are_read_by_exact_group_and_name(self, store: Store) -> None:
+        cells = [Cell(group, name, group + name) for group in NAMES for name in ("b", group)]
+        cells += [
+            Cell("x", "y:z", "1"),
+            Cell("x:y", "z", "2"),
+            Cell("x", "long", "\u00e9" * 70_000),
+        ]
+        assert all(store.swap_cells([Swap(c.group, c.name, None, c.value) for c in cells]))
+        for groups, names in (
+            ([*NAMES, "x", "x:y"], None),
+            (["a"], None),
+            (["a%", "a*", "none"], None),
+            (NAMES, ["a", "$a", NAMES[-1], "none"]),
+            (["a", "x"], ["b", "z"]),
+            (["a"], []),
+        ):
+            assert sorted(store.read_cells(groups, names)) == sorted(
+                c for c in cells if c.group in groups and (names is None or c.name in names)
+            )
+        assert all(store.swap_cells([Swap(c.group, c.name, c.value, c.name) for c in cells]))
+        assert all(store.swap_cells([Swap(c.group, c.name, c.name, None) for c in cells]))
+        assert store.read_cells(NAMES) == []
