@@ -1,0 +1,1 @@
+"""Jerb beside its peers: `make bench`, or `make bench ARGS=--help`."""

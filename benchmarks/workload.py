@@ -1,0 +1,79 @@
+"""The app and the job that every contestant runs. The job does the timing, inside the worker."""
+
+import asyncio
+import json
+import os
+import statistics
+import time
+from pathlib import Path
+
+from flask import Flask
+from flask_sqlalchemy import SQLAlchemy
+
+from .rows import NAP
+
+RUN = json.loads(os.environ["BENCH_RUN"])
+STORE, URL, SLOTS, COUNT = RUN["store"], RUN["url"], RUN["slots"], RUN["count"]
+DIRECTORY = Path(RUN["directory"])
+NAPS = RUN["workload"] == "io"
+
+app = Flask(__name__, instance_path=str(DIRECTORY))
+app.config["SQLALCHEMY_DATABASE_URI"] = "sqlite://"
+SQLAlchemy(app)
+
+_first_start = 0.0
+_finished = 0
+_latencies = []
+
+
+def report(**result):
+    draft = DIRECTORY / "result.draft"
+    draft.write_text(json.dumps(result))
+    draft.rename(DIRECTORY / "result.json")
+
+
+def _begin():
+    global _first_start
+    _first_start = time.monotonic()
+    (DIRECTORY / "started").touch()
+
+
+def _end():
+    global _finished
+    _finished += 1
+    if _finished == COUNT:
+        seconds = time.monotonic() - _first_start
+        report(value=COUNT / seconds, count=COUNT, seconds=seconds)
+
+
+def _picked_up(sent):
+    _latencies.append(time.monotonic() - sent)  # All processes share this clock.
+    if len(_latencies) == COUNT:
+        report(value=statistics.median(_latencies) * 1000, count=COUNT)
+
+
+def work(sent):
+    """`sent` is the time of the call when pickup is measured, and 0 otherwise."""
+    if sent:
+        return _picked_up(sent)
+    if not _first_start:
+        _begin()
+    if NAPS:
+        time.sleep(NAP)
+    _end()
+
+
+def work_in_context(sent):
+    with app.app_context():
+        work(sent)
+
+
+async def async_work_in_context(sent):
+    with app.app_context():
+        if sent:
+            return _picked_up(sent)
+        if not _first_start:
+            _begin()
+        if NAPS:
+            await asyncio.sleep(NAP)
+        _end()
