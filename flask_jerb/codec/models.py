@@ -1,0 +1,112 @@
+"""Model instances travel as their class, table and primary key.
+
+SQLAlchemy is imported only once a model turns up, by when the app has loaded it.
+"""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from flask import current_app, has_app_context
+
+from ..errors import DecodeError
+from .classes import ClassTable
+from .wire import Refusal
+
+
+class RowGone(DecodeError):
+    """The row behind a stored model instance no longer exists."""
+
+
+def _database() -> Any:
+    return current_app.extensions.get("sqlalchemy") if has_app_context() else None
+
+
+def without_autoflush() -> AbstractContextManager[Any]:
+    db = _database()
+    return db.session.no_autoflush if db else nullcontext()
+
+
+def is_model(cls: type) -> bool:
+    return hasattr(cls, "__mapper__")
+
+
+def table_name(mapper: Any) -> str:
+    """Tells apart classes of one name, and stays the same when a class changes module."""
+    table = mapper.base_mapper.local_table
+    name = str(getattr(table, "fullname", ""))
+    bind = table.metadata.info.get("bind_key") if name else None
+    return f"{bind}:{name}" if bind else name
+
+
+def _key_names(mapper: Any) -> list[str]:
+    return [mapper.get_property_by_column(column).key for column in mapper.primary_key]
+
+
+def key_classes(mapper: Any) -> ClassTable:
+    """The enums that the primary key may hold."""
+    types = [column.type for column in mapper.primary_key]
+    return ClassTable(lambda: [t.enum_class for t in types if getattr(t, "enum_class", None)])
+
+
+def read_key(instance: Any) -> dict[str, Any] | None:
+    """The primary key, or None if the next flush decides it. Never queries."""
+    from sqlalchemy import inspect
+
+    state = inspect(instance)
+    name = type(instance).__name__
+    db = _database()
+    if has_app_context() and (db is None or state.mapper.registry is not db.Model.registry):
+        raise Refusal(f"{name} is not a model of this app's Flask-SQLAlchemy. Pass its id.")
+    if state.was_deleted or (state.session and instance in state.session.deleted):
+        raise Refusal(f"this {name} is deleted. Pass the values that the job needs.")
+    if state.transient:
+        raise Refusal(f"this {name} is not in the database. Call db.session.add() on it first.")
+    if state.pending:
+        return None
+    names = _key_names(state.mapper)
+    if state.persistent and state.modified:
+        # The history of an expired attribute is empty, and loads nothing.
+        histories = [state.attrs[key].history for key in names]
+        if any(
+            h.added and h.added[0] != old for h, old in zip(histories, state.identity, strict=True)
+        ):
+            return None
+    return dict(zip(names, state.identity, strict=True))
+
+
+def find_mapper(name: str, table: str) -> Any:
+    db = _database()
+    if db is None:
+        raise DecodeError(f"Loading a stored {name} needs an app context with Flask-SQLAlchemy.")
+    found = [
+        mapper
+        for mapper in db.Model.registry.mappers
+        if mapper.class_.__name__ == name and table_name(mapper) == table
+    ]
+    if len(found) != 1:
+        raise DecodeError(
+            f"The app has {len(found) or 'no'} models named {name!r:.80} for the table "
+            f"{table!r:.80}. It must import exactly one."
+        )
+    return found[0]
+
+
+def load_row(mapper: Any, key: dict[str, Any]) -> Any:
+    name = mapper.class_.__name__
+    if key.keys() != set(_key_names(mapper)) or {list, dict} & set(map(type, key.values())):
+        raise DecodeError(f"The stored key {key!r:.200} does not fit the primary key of {name}.")
+    row = _database().session.get(mapper.class_, key)
+    if row is None:
+        described = ", ".join(f"{column}={value!r:.80}" for column, value in key.items())
+        raise RowGone(f"The {name} with {described} no longer exists in the database.")
+    return row
+
+
+def is_database_trouble(error: Exception) -> bool:
+    """Whether the database is at fault rather than the stored data, so a retry may help."""
+    from sqlalchemy import exc
+
+    trouble = (exc.DBAPIError, exc.TimeoutError, exc.PendingRollbackError)
+    return isinstance(error, trouble) and not isinstance(error, exc.DataError)
