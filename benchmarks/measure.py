@@ -34,7 +34,8 @@ def measure(row, name, count, seconds):
         directory = scratch_directory()
         stack.callback(shutil.rmtree, directory, ignore_errors=True)
         if server_type := SERVER_TYPES[row.store]:
-            url = stack.enter_context(server_type()).url
+            server = stack.enter_context(server_type())
+            url = server.url
         else:
             url = Backend.in_directory(directory).url
         run = _Run(row, name, count, url, directory)
@@ -49,6 +50,9 @@ def measure(row, name, count, seconds):
                 run.wait_for("result.json", worker)
         else:
             run.produce("fill", count)
+            if row.store == "postgresql":
+                with server.connect() as connection:
+                    connection.execute("ANALYZE")  # As autovacuum would, given a minute.
             with run.worker() as worker:
                 run.wait_for("result.json", worker)
         return json.loads((directory / "result.json").read_text())
@@ -91,6 +95,7 @@ class _Run:
 
     @contextmanager
     def _process(self, command):
+        os.sync()  # Or writes left over from setting up would slow the timed commits.
         with self.log.open("ab") as log:
             process = subprocess.Popen(
                 command,

@@ -7,8 +7,9 @@ from taskiq_redis import RedisStreamBroker
 from ..workload import SLOTS, URL, async_work_in_context
 
 # Reading from id 0 includes the jobs that were stored before the worker started.
+# A small pool is faster than a connection per slot.
 broker = RedisStreamBroker(
-    URL, consumer_id="0", xread_count=max(SLOTS, 100), max_connection_pool_size=SLOTS + 50
+    URL, consumer_id="0", xread_count=max(SLOTS, 100), max_connection_pool_size=20
 )
 send = broker.task("work")(async_work_in_context).kiq
 connect = broker.startup
