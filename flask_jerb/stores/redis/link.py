@@ -1,0 +1,155 @@
+"""Send commands and scripts over a pool of connections, within the deadline."""
+
+from __future__ import annotations
+
+import os
+import queue
+from collections.abc import Sequence
+from functools import cache
+from hashlib import sha1
+from importlib.resources import files
+from time import monotonic
+from typing import Any, Final
+
+from redis import exceptions
+from redis.connection import AbstractConnection
+
+from ..base import DEADLINE
+from .server import FAILURES, Server
+
+#: Past this many connections a caller waits for one, but only so long: none can be starved.
+_POOL_SIZE: Final = 32
+_POOL_WAIT: Final = 0.5
+#: A connection that answered this recently is taken to be alive.
+_FRESH: Final = 0.005
+_WRITERS: Final = ("insert", "exchange", "promote", "clear_records")
+#: The server did nothing, and another may be the primary now.
+_TURNED_AWAY: Final = (exceptions.MovedError, exceptions.ReadOnlyError)
+
+
+def _bulk(value: bytes) -> bytes:
+    return b"$%d\r\n%b\r\n" % (len(value), value)
+
+
+def pack_command(*words: bytes) -> list[bytes]:
+    """A command as it goes over the wire."""
+    return [b"*%d\r\n%b" % (len(words), b"".join(map(_bulk, words)))]
+
+
+@cache
+def _script(name: str) -> tuple[bytes, bytes]:
+    """The first words of a call to this script: by its digest, and by its text."""
+    parts = ("layout", "writes", name) if name in _WRITERS else ("layout", name)
+    text = b"".join((files(__package__) / "lua" / f"{part}.lua").read_bytes() for part in parts)
+    digest = sha1(text, usedforsecurity=False).hexdigest().encode()
+    return _bulk(b"EVALSHA") + _bulk(digest), _bulk(b"EVAL") + _bulk(text)
+
+
+def hang_up(connection: AbstractConnection | None) -> None:
+    """Close a connection, if there is one. One that a fork inherited stays open in the parent."""
+    if connection is not None:
+        connection.disconnect()  # type: ignore[no-untyped-call]
+
+
+class Link:
+    """Talks to the server. A call through redis-py's client would cost twice as much."""
+
+    def __init__(self, server: Server, prefix: str) -> None:
+        self._server = server
+        self._keys = _bulk(b"1") + _bulk(prefix.encode())
+        self._start_pool()
+
+    def _start_pool(self) -> None:
+        # An entry is a connection with the time of its last answer, or the right to open one.
+        self._idle: queue.SimpleQueue[tuple[AbstractConnection | None, float]] = queue.SimpleQueue()
+        self._size = 0
+        self._pid = os.getpid()
+
+    def run(
+        self, script: str, *arguments: bytes, repeatable: bool = True, extra_time: float = 0.0
+    ) -> bytes:
+        """Run a script. Unless it is ``repeatable``, it is never sent twice."""
+        by_digest, by_text = _script(script)
+        count, first = len(arguments) + 4, _bulk(arguments[0])
+        request = [b"*%d\r\n%b%b%b" % (count, by_digest, self._keys, first)]
+        request += map(_bulk, arguments[1:])
+        try:
+            reply: bytes = self.send(request, repeatable, extra_time)
+        except exceptions.NoScriptError:
+            request[0] = b"*%d\r\n%b%b%b" % (count, by_text, self._keys, first)
+            reply = self.send(request, repeatable, extra_time)
+        return reply
+
+    def send(
+        self, request: Sequence[bytes], repeatable: bool = True, extra_time: float = 0.0
+    ) -> Any:
+        """Send a packed command, and return its reply undecoded."""
+        started = monotonic()
+        connection, answered = self._take()
+        try:
+            if not repeatable and started - answered > _FRESH and not _is_alive(connection):
+                connection = None
+            for last_try in (False, True):
+                reused = connection is not None
+                try:
+                    if connection is None:
+                        connection = self._server.connect()
+                    return _ask(connection, request, extra_time)
+                except exceptions.NoScriptError:
+                    raise
+                except BaseException as error:
+                    # Its reply may still come, and must not be read as the next call's.
+                    broken, connection = connection, None
+                    hang_up(broken)
+                    if not isinstance(error, FAILURES):
+                        raise
+                    self._server.doubt()
+                    stale = reused and repeatable and not isinstance(error, exceptions.TimeoutError)
+                    in_time = monotonic() - started < _POOL_WAIT
+                    if last_try or not (in_time and (stale or isinstance(error, _TURNED_AWAY))):
+                        raise self._server.unavailable(error) from None
+        finally:
+            self._give_back(connection)
+
+    def close(self) -> None:
+        """Close the idle connections."""
+        while True:
+            try:
+                hang_up(self._idle.get_nowait()[0])
+            except queue.Empty:
+                return
+            self._size -= 1
+
+    def _take(self) -> tuple[AbstractConnection | None, float]:
+        if self._pid != os.getpid():
+            self._start_pool()
+        try:
+            return self._idle.get(self._size >= _POOL_SIZE, _POOL_WAIT)
+        except queue.Empty:
+            self._size += 1
+            return None, 0.0
+
+    def _give_back(self, connection: AbstractConnection | None) -> None:
+        if self._size > _POOL_SIZE:
+            self._size -= 1
+            hang_up(connection)
+        else:
+            self._idle.put((connection, monotonic()))
+
+
+def _ask(connection: AbstractConnection, request: Sequence[bytes], extra_time: float) -> Any:
+    connection.send_packed_command(request, False)  # type: ignore[no-untyped-call]
+    if extra_time and not connection.can_read(DEADLINE + extra_time):
+        raise exceptions.TimeoutError("Timeout reading from the server")
+    return connection.read_response(True)
+
+
+def _is_alive(connection: AbstractConnection | None) -> bool:
+    """An idle connection has something to read only if the server has closed it."""
+    try:
+        if connection is not None and not connection.can_read(0):
+            return True
+    except FAILURES:
+        pass
+    hang_up(connection)
+    return False

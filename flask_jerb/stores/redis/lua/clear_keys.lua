@@ -1,0 +1,14 @@
+-- One step of removing the cells, and whatever evicted records have left behind.
+-- The argument and the result are a scan's cursor.
+
+local pattern = string.gsub(PREFIX, '%p', '\\%0') .. '*'
+local cursor, keys = unpack(call('SCAN', decode(ARGV[1]), 'MATCH', pattern, 'COUNT', 1000))
+-- A record that was stored meanwhile keeps its indexes.
+local no_records = call('EXISTS', HEADS) == 0
+for _, key in ipairs(keys) do
+  local name = sub(key, #PREFIX + 1)
+  if sub(name, 1, 6) == 'cells:' or (no_records and name ~= 'format' and name ~= 'news') then
+    call('UNLINK', key)
+  end
+end
+return encode(cursor)

@@ -1,0 +1,47 @@
+-- The argument is [limit, bodies, query]. Merges the lanes that match.
+
+local limit, bodies, query = unpack(decode(ARGV[1]))
+local statuses, queue, name, batch, watched, oldest_first, cursor = unpack(query, 1, 7)
+local scope = scope_of(batch, watched)
+
+-- Lua's own comparison of strings follows the server's locale.
+local function is_lower(a, b)
+  local i, shorter = 1, math.min(#a, #b)
+  while i + 3 <= shorter do
+    local x, y = struct.unpack('>I4', a, i), struct.unpack('>I4', b, i)
+    if x ~= y then return x < y end
+    i = i + 4
+  end
+  while i <= shorter and byte(a, i) == byte(b, i) do i = i + 1 end
+  return (byte(a, i) or -1) < (byte(b, i) or -1)
+end
+
+local function merge(left, right)
+  local merged, l, r = {}, 1, 1
+  for i = 1, math.min(limit, #left + #right) do
+    if not right[r] or (left[l] and is_lower(left[l], right[r]) == oldest_first) then
+      merged[i], l = left[l], l + 1
+    else
+      merged[i], r = right[r], r + 1
+    end
+  end
+  return merged
+end
+
+local command, from, to = 'ZREVRANGEBYLEX', '+', '-'
+if oldest_first then command, from, to = 'ZRANGEBYLEX', '-', '+' end
+if cursor then from = '(' .. member_of(pack_time(cursor[1]), cursor[2]) end
+
+local best = {}
+for _, status in ipairs(statuses) do
+  for _, lane in ipairs(call('SMEMBERS', lanes_key(status, scope))) do
+    local its_queue, its_name = queue_and_name(lane)
+    if (queue or its_queue) == its_queue and (name or its_name) == its_name then
+      local members = call(command, lane_key(status, scope, lane), from, to, 'LIMIT', 0, limit)
+      if members[1] then best = merge(best, members) end
+      if best[limit] then to = '(' .. best[limit] end
+    end
+  end
+end
+local ids = ids_of(best)
+return pack_records(ids, fetch(HEADS, ids), bodies)

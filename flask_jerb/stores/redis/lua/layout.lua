@@ -1,0 +1,114 @@
+-- How records are laid out. Every script starts with this file.
+--
+-- All keys start with "{namespace}:".
+--   heads                     hash: id -> head
+--   payload, details, result  hashes: id -> body, unless it is empty
+--   holders                   hash: unique key -> id
+--   lane:STATUS:SCOPE LANE    the records of one queue and name, by at
+--   lanes:STATUS:SCOPE        set: the lanes that are not empty
+--   ready:QUEUE, waits:VALUE  records in claim order: the score is minus the priority
+--   delayed                   scheduled and retrying records, by due_at
+--   cells:GROUP               hash: name -> value
+--   news                      a stream of one entry, which waiting workers read
+--   format                    the format's version
+--
+-- A head is the MessagePack array [at, due_at, started_at, traits]. Each time takes nine bytes,
+-- so it is cut out and put back without being parsed. The traits are all the other small fields.
+-- Most records of a batch have the same ones, so what follows from them is worked out once.
+--
+-- A member of a sorted set is a time followed by an id, and sorts by its bytes.
+
+-- The bare prefix is the one declared key. It never exists, so a Cluster turns the whole script
+-- away while the slot is moving, instead of failing it half done.
+local PREFIX = KEYS[1]
+local HEADS, HOLDERS, DELAYED = PREFIX .. 'heads', PREFIX .. 'holders', PREFIX .. 'delayed'
+local STATUS, TOKEN, PRIORITY, WATCHED, QUEUE, NAME, KEY, BATCH, WAITS_ON, REASON =
+  1, 2, 3, 4, 5, 6, 7, 8, 9, 10
+-- unpack() fails at 8,000 values. Even, so that pairs stay together.
+local MOST_ARGUMENTS = 4000
+
+local call, sub, byte, encode, decode =
+  redis.call, string.sub, string.byte, cmsgpack.pack, cmsgpack.unpack
+local pack, unpack = struct.pack, unpack
+
+local function pack_time(seconds)
+  return pack('>Bd', 0xcb, seconds)
+end
+
+local function invert(time, marker)
+  local bytes = {byte(time, 2, 9)}
+  for i = 1, 8 do bytes[i] = 255 - bytes[i] end
+  return string.char(marker, unpack(bytes))
+end
+
+-- The bytes of a double sort as its value does, unless it is negative.
+local function member_of(time, id)
+  if byte(time, 2) < 128 then return time .. id end
+  return (struct.unpack('>d', time, 2) == 0 and pack_time(0) or invert(time, 0)) .. id
+end
+
+local function time_of(member)
+  return (struct.unpack('>d', byte(member) == 0 and invert(member, 0xcb) or member, 2))
+end
+
+local function ids_of(members)
+  local ids = {}
+  for i = 1, #members do ids[i] = sub(members[i], 10) end
+  return ids
+end
+
+local function scope_of(batch, watched)
+  return (watched and 'watched' or 'all') .. (batch and ':' .. batch or '')
+end
+
+local function lanes_key(status, scope)
+  return PREFIX .. 'lanes:' .. status .. ':' .. scope
+end
+
+local function lane_key(status, scope, lane)
+  return PREFIX .. 'lane:' .. status .. ':' .. scope .. '\0' .. lane
+end
+
+local function queue_and_name(lane)
+  local gap = string.find(lane, '\0', 1, true)
+  return sub(lane, 1, gap - 1), sub(lane, gap + 1)
+end
+
+local function is_paused(queue)
+  return call('HEXISTS', PREFIX .. 'cells:paused', queue) == 1
+end
+
+local function fetch(key, fields)
+  local count = #fields
+  if count == 0 then return {} end
+  local values = call('HMGET', key, unpack(fields, 1, math.min(count, MOST_ARGUMENTS)))
+  for first = MOST_ARGUMENTS + 1, count, MOST_ARGUMENTS do
+    local last = math.min(count, first + MOST_ARGUMENTS - 1)
+    for i, value in ipairs(call('HMGET', key, unpack(fields, first, last))) do
+      values[first + i - 1] = value
+    end
+  end
+  return values
+end
+
+-- MessagePack for [ids, heads, payloads, details, results]. What is missing is false.
+local function pack_records(ids, heads, bodies)
+  local count = #ids
+  for i = 1, count do heads[i] = heads[i] or '\194' end
+  local packed = '\144\144\144'
+  if bodies and count > 0 then
+    packed = encode(
+      fetch(PREFIX .. 'payload', ids), fetch(PREFIX .. 'details', ids),
+      fetch(PREFIX .. 'result', ids))
+  end
+  return '\149' .. encode(ids) .. pack('>BI4', 0xdd, count) .. table.concat(heads) .. packed
+end
+
+-- A full server refuses a script's first write if that could take memory, and no later one.
+local function allow_when_full()
+  call('DEL', PREFIX)
+end
+
+local function announce()
+  call('XADD', PREFIX .. 'news', 'MAXLEN', '1', '*', '', '')
+end

@@ -1,0 +1,8 @@
+-- The argument is this release's format. Returns the one that is stamped.
+
+local key = PREFIX .. 'format'
+local found = call('GET', key)
+if found then return encode(tonumber(found)) end
+allow_when_full()
+call('SET', key, decode(ARGV[1]))
+return ARGV[1]

@@ -1,0 +1,167 @@
+"""The store: each method is one short script, or a few for a long list."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Final
+
+from msgspec import convert
+
+from ...errors import ConfigError, StoreUnavailable
+from ...records import STATUSES, Change, Record
+from ..base import FORMAT_VERSION, Cell, Count, Outlook, Query, Receipt, Store, Swap, check_format
+from . import wire
+from .clients import Client
+from .link import Link, pack_command
+from .news import News
+from .server import Server
+from .wire import MOST_ITEMS, decode, encode, in_parts
+
+#: A long insert is one script, and gets this many more seconds for each further part.
+_TIME_PER_PART: Final = 0.05
+
+
+class RedisStore(Store):
+    """Keeps jobs in Redis 6.2 or later, or in Valkey.
+
+    ``url_or_client`` is a ``redis[s]://``, ``unix://``, ``redis[s]+sentinel://`` or
+    ``redis[s]+cluster://`` URL, or a redis-py client. The store opens connections of its own
+    with the client's address, credentials and TLS settings. On a Cluster, one namespace lives
+    in one slot.
+    """
+
+    def __init__(self, url_or_client: str | Client, namespace: str = "jerb") -> None:
+        if not namespace or "{" in namespace or "}" in namespace:
+            raise ConfigError(f"A Redis namespace needs a name without braces, not {namespace!r}.")
+        prefix = f"{{{namespace}}}:"
+        self._server = Server(url_or_client, prefix)
+        self._link = Link(self._server, prefix)
+        self._news = News(self._server, f"{prefix}news")
+
+    def setup(self) -> None:
+        check_format(decode(self._link.run("setup", encode(FORMAT_VERSION))), self)
+
+    def close(self) -> None:
+        self._link.close()
+        self._news.close()
+        self._server.close()
+
+    def now(self) -> float:
+        seconds, microseconds = self._link.send(pack_command(b"TIME"))
+        return int(seconds) + int(microseconds) / 1e6
+
+    def insert(self, records: Sequence[Record]) -> Mapping[str, str]:
+        if not records:
+            return {}
+        parts = tuple(in_parts(records, wire.pack_records))
+        extra_time = (len(parts) - 1) * _TIME_PER_PART
+        taken = decode(self._link.run("insert", *parts, extra_time=extra_time))
+        return dict(zip(taken[::2], taken[1::2], strict=True)) if taken else {}
+
+    def exchange(
+        self, changes: Sequence[Change], wants: Mapping[str, int], token: str, now: float
+    ) -> Receipt:
+        wanted = [want for want in wants.items() if want[1] > 0]
+        if len(changes) <= MOST_ITEMS and sum(want[1] for want in wanted) <= MOST_ITEMS:
+            packed = wire.pack_exchange(changes, wanted, token, now)
+            if wire.is_small(packed):
+                return self._exchange(packed)
+        receipts = [self._exchange(part) for part in in_parts(changes, wire.pack_exchange)]
+        claimed: list[Record] = []
+        for queue, count in wanted:
+            for left in range(count, 0, -MOST_ITEMS):
+                want = (queue, min(left, MOST_ITEMS))
+                more = self._exchange(wire.pack_exchange((), [want], token, now)).claimed
+                claimed += more
+                if len(more) < MOST_ITEMS:
+                    break
+        refused = [id for receipt in receipts for id in receipt.refused]
+        return Receipt(refused, claimed, any(receipt.watched for receipt in receipts))
+
+    def _exchange(self, packed: bytes) -> Receipt:
+        reply = self._link.run("exchange", packed, repeatable=False)
+        refused, watched, columns = wire.decode_receipt(reply)
+        return Receipt(refused, wire.to_records(columns), watched)
+
+    def promote(self, now: float, limit: int) -> Outlook:
+        while True:
+            step = max(0, min(limit, MOST_ITEMS))
+            moved, queues, next_due = decode(self._link.run("promote", encode((now, step))))
+            limit -= moved
+            if moved < MOST_ITEMS or limit <= 0:
+                return Outlook(queues, None if next_due is False else float(next_due))
+
+    def get(self, ids: Sequence[str], *, bodies: bool = True) -> list[Record]:
+        parts = in_parts(list(dict.fromkeys(ids)), lambda part: encode((part, bodies)))
+        return [record for part in parts for record in self._records("get", part)]
+
+    def find(self, query: Query, limit: int, *, bodies: bool = True) -> list[Record]:
+        query = query._replace(statuses=list(dict.fromkeys(query.statuses)))
+        found: list[Record] = []
+        for left in range(limit, 0, -MOST_ITEMS):
+            page = self._records("find", encode((min(left, MOST_ITEMS), bodies, query)))
+            found += page
+            if len(page) < MOST_ITEMS:
+                break
+            query = query._replace(cursor=(page[-1].at, page[-1].id))
+        return found
+
+    def waiting(self, limits: Mapping[str, int]) -> list[Record]:
+        parts = in_parts([want for want in limits.items() if want[1] > 0])
+        return [record for part in parts for record in self._records("waiting", part)]
+
+    def _records(self, script: str, argument: bytes) -> list[Record]:
+        return wire.to_records(wire.decode_columns(self._link.run(script, argument)))
+
+    def holders(self, keys: Sequence[str]) -> Mapping[str, str]:
+        ids = [id for part in in_parts(keys) for id in decode(self._link.run("holders", part))]
+        return {key: id for key, id in zip(keys, ids, strict=True) if id}
+
+    def count(self, batch: str | None = None) -> list[Count]:
+        return convert(decode(self._link.run("count", encode((STATUSES, batch)))), list[Count])
+
+    def read_cells(self, groups: Sequence[str], names: Sequence[str] | None = None) -> list[Cell]:
+        groups = list(dict.fromkeys(groups))
+        if names is None:
+            parts = in_parts(groups, lambda part: encode((part, None)))
+        else:
+            parts = in_parts(list(dict.fromkeys(names)), lambda part: encode((groups, part)))
+        return [Cell(*row) for part in parts for row in decode(self._link.run("read_cells", part))]
+
+    def swap_cells(self, swaps: Sequence[Swap]) -> list[bool]:
+        replies = [self._link.run("swap_cells", part, repeatable=False) for part in in_parts(swaps)]
+        return [done for reply in replies for done in decode(reply)]
+
+    def wait(self, timeout: float) -> bool:
+        return self._news.wait(timeout)
+
+    def clear(self) -> None:
+        for script in ("clear_records", "clear_keys"):
+            cursor = start = encode("0")
+            while (cursor := self._link.run(script, cursor)) != start:
+                pass
+
+    def describe(self) -> str:
+        return self._server.label
+
+    def warnings(self) -> list[str]:
+        found = []
+        memory = self._memory()
+        policy = memory.get("maxmemory_policy", "")
+        # The volatile policies evict only keys that expire, and none of ours does.
+        if policy.startswith("allkeys"):
+            when = "when" if memory.get("maxmemory") != "0" else "once it has a limit and"
+            found.append(
+                f"Redis at {self.describe()} has maxmemory-policy {policy}, so it evicts jobs"
+                f" {when} its memory is full. Set maxmemory-policy to noeviction."
+            )
+        return found
+
+    def _memory(self) -> dict[str, str]:
+        try:
+            lines = self._link.send(pack_command(b"INFO", b"memory")).decode().splitlines()
+        except StoreUnavailable:
+            # An account may be barred from INFO. If the server is down, this raises.
+            self.now()
+            return {}
+        return dict(line.split(":", 1) for line in lines if ":" in line)

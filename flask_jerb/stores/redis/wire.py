@@ -1,0 +1,101 @@
+"""What the scripts take and return. ``lua/layout.lua`` describes the layout."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import repeat
+from operator import attrgetter
+from typing import Any, Final, TypeVar
+
+from msgspec.msgpack import Decoder, Encoder
+
+from ...records import Change, Record
+
+T = TypeVar("T")
+
+#: The most items, and about the most bytes, in one argument of a script.
+MOST_ITEMS: Final = 1000
+_MOST_BYTES: Final = 16 << 20
+
+# Lua writes a whole number as an integer, and has false for what is missing.
+_Head = tuple[float, float, float, tuple[str, str, int, bool, str, str, str, str, str, str]]
+_Bodies = list[str | bool]
+Columns = tuple[list[str], list[_Head | bool], _Bodies, _Bodies, _Bodies]
+
+encode: Final = Encoder().encode
+decode: Final = Decoder().decode
+decode_columns: Final = Decoder(Columns).decode
+decode_receipt: Final = Decoder(tuple[list[str], bool, Columns]).decode
+
+_traits: Final = attrgetter(
+    "status", "token", "priority", "watched", "queue", "name", "key", "batch", "waits_on", "reason"
+)
+_form: Final = attrgetter(
+    *("was", "claim", "delete", "due_at", "details"),
+    *("status", "token", "watched", "key", "waits_on", "reason"),
+)
+
+
+def in_parts(items: Sequence[T], pack: Callable[[Sequence[T]], bytes] = encode) -> Iterator[bytes]:
+    """Pack items into arguments of a bounded size."""
+    for first in range(0, len(items), MOST_ITEMS):
+        part = items[first : first + MOST_ITEMS]
+        packed = pack(part)
+        if len(packed) <= _MOST_BYTES or len(part) == 1:
+            yield packed
+        else:
+            step = max(1, len(part) * _MOST_BYTES // (2 * len(packed)))
+            for start in range(0, len(part), step):
+                yield from in_parts(part[start : start + step], pack)
+
+
+def is_small(packed: bytes) -> bool:
+    """Whether this may go as one argument."""
+    return len(packed) <= _MOST_BYTES
+
+
+def pack_records(records: Sequence[Record]) -> bytes:
+    """An argument of ``insert.lua``."""
+    kinds: dict[Any, int] = {}
+    ids = []
+    rows: list[Any] = []
+    for r in records:
+        kind = kinds.setdefault(_traits(r), len(kinds))
+        ids.append(r.id)
+        rows += (kind, r.at, r.due_at, r.started_at, r.payload, r.details, r.result)
+    return encode((list(kinds), ids, rows))
+
+
+def pack_exchange(
+    changes: Sequence[Change],
+    wants: Sequence[tuple[str, int]] = (),
+    token: str = "",
+    now: float = 0.0,
+) -> bytes:
+    """The argument of ``exchange.lua``."""
+    forms: dict[Any, int] = {}
+    ids = []
+    rows: list[Any] = []
+    for change in changes:
+        ids.append(change.id)
+        rows += (forms.setdefault(_form(change), len(forms)), change.at, change.result)
+    return encode((list(forms), ids, rows, wants, token, now))
+
+
+def to_records(columns: Any) -> list[Record]:
+    """The records in a script's answer."""
+    ids, heads, *bodies = columns
+    if not bodies[0]:
+        bodies = [repeat("")] * 3
+    records = []
+    for id, head, payload, details, result in zip(ids, heads, *bodies, strict=False):
+        if head:
+            at, due_at, started_at, traits = head
+            status, token, priority, watched, queue, name, key, batch, waits_on, reason = traits
+            records.append(
+                Record(
+                    id, name, queue, status, priority, due_at, at, started_at, token, key, batch,
+                    waits_on, watched, reason, payload or "", details or "", result or "",
+                )
+            )  # fmt: skip
+    return records
