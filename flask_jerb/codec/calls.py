@@ -9,7 +9,7 @@ from typing import Any
 from .classes import NO_CLASSES, ClassTable
 from .fingerprints import Fingerprinter
 from .packing import Packer
-from .parameters import Parameters
+from .parameters import Parameters, Place, by_place
 from .plain import write_plain
 from .scalars import SURROGATE
 from .unpacking import Rebuilder, decode_failure
@@ -18,7 +18,6 @@ from .wire import Refusal, may_hold_tags, read_call, write_json
 
 _MAX_SHAPES = 256
 
-Place = int | str
 #: A model instance without a key, the body that awaits the key, and the argument that holds it.
 Keyless = tuple[Any, list[Any], Place]
 
@@ -105,7 +104,7 @@ class CallCodec:
         packer = Packer(self._codec.registry)
         trees: dict[Place, Any] = {}
         keyless: list[Keyless] = []
-        for place, value in (*enumerate(args), *kwargs.items()):
+        for place, value in by_place(args, kwargs):
             try:
                 if type(place) is not int and (type(place) is not str or SURROGATE.search(place)):
                     raise Refusal("its keyword is not plain text. Pass it inside a dict.")

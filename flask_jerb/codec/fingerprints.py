@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from hashlib import blake2b
@@ -12,7 +11,7 @@ from typing import Any
 import msgspec
 
 from ..errors import EncodeError
-from .parameters import Parameters
+from .parameters import Parameters, by_place
 from .values import Codec
 from .wire import may_hold_tags, read_call, read_json, tag_of
 
@@ -50,15 +49,15 @@ class Fingerprinter:
 
     def digest(self, payload: str) -> str:
         args, kwargs = read_call(payload)
-        order: Callable[[Any], Any] = _ordered if may_hold_tags(payload) else lambda tree: tree
+        tagged = may_hold_tags(payload)
         named = {}
-        for place, tree in (*enumerate(args), *kwargs.items()):
+        for place, tree in by_place(args, kwargs):
             parameter = self._parameters.at(place)
             assert parameter is not None
             name = parameter.name
             if parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
                 name = f"*{place!r}"
-            data = _write_sorted(order(tree))
+            data = _write_sorted(_ordered(tree) if tagged else tree)
             if data != self._defaults.get(name):
                 named[name] = msgspec.Raw(data)
         return blake2b(_write_sorted(named), digest_size=16).hexdigest()

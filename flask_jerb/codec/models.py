@@ -5,6 +5,7 @@ SQLAlchemy is imported only once a model turns up, by when the app has loaded it
 
 from __future__ import annotations
 
+import sys
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -106,7 +107,8 @@ def load_row(mapper: Any, key: dict[str, Any]) -> Any:
 
 def is_database_trouble(error: Exception) -> bool:
     """Whether the database is at fault rather than the stored data, so a retry may help."""
-    from sqlalchemy import exc
-
+    exc = sys.modules.get("sqlalchemy.exc")
+    if exc is None:
+        return False
     trouble = (exc.DBAPIError, exc.TimeoutError, exc.PendingRollbackError)
     return isinstance(error, trouble) and not isinstance(error, exc.DataError)

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from inspect import Parameter, signature
 from typing import Any
 
 from .classes import annotated_classes
+
+#: Where an argument stands in a call: its position or its keyword.
+Place = int | str
+
+
+def by_place(args: Iterable[Any], kwargs: dict[str, Any]) -> list[tuple[Place, Any]]:
+    return [*enumerate(args), *kwargs.items()]
 
 
 class Parameters:
@@ -34,7 +41,7 @@ class Parameters:
             takes = ", ".join(self.signature.parameters) or "no arguments"
             raise TypeError(f"{self.function_name}: {problem}. It takes {takes}.") from None
 
-    def at(self, place: int | str) -> Parameter | None:
+    def at(self, place: Place) -> Parameter | None:
         """The parameter that receives the argument at a position or keyword."""
         if isinstance(place, str):
             return self._keyword.get(place) or self._variadic.get(Parameter.VAR_KEYWORD)
@@ -42,7 +49,7 @@ class Parameters:
             return self._positional[place]
         return self._variadic.get(Parameter.VAR_POSITIONAL)
 
-    def label(self, place: int | str) -> str:
+    def label(self, place: Place) -> str:
         """What the user calls the argument."""
         parameter = self.at(place)
         if isinstance(place, str) or parameter is None:

@@ -1,3 +1,6 @@
+import sys
+from types import FunctionType
+
 from flask_jerb.codec import CallCodec, Codec
 
 
@@ -5,8 +8,8 @@ def anything(value): ...
 
 
 def taking(annotation, codec=None):
-    def job(value): ...
-
+    # String annotations are read in the module that names them.
+    job = FunctionType(anything.__code__, sys._getframe(1).f_globals, "job")
     job.__annotations__ = {"value": annotation, "return": annotation}
     return CallCodec(codec or Codec(), job)
 
