@@ -39,7 +39,7 @@ def is_alive(process):
 def _reaper():
     directory = Path(tempfile.mkdtemp(prefix="jerb-"))
     directory.chmod(0o711)  # Some servers run as another user.
-    command = [sys.executable, "-I", __file__, directory]
+    command = [sys.executable, "-P", __file__, directory]
     pipe = subprocess.Popen(
         command,
         stdin=subprocess.PIPE,
