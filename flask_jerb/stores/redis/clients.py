@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from typing import Any, Final, NamedTuple
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from redis import Redis
 from redis.backoff import NoBackoff
@@ -57,6 +57,7 @@ def _read_url(url: str) -> Address:
     label = f"{scheme}://{hosts}{tail.path}"
     if topology not in _PORTS or tail.fragment or (transport != "unix" and "@" in tail.path):
         raise ValueError
+    parse_qsl(tail.query, strict_parsing=True)
     if transport == "unix":
         if topology or not tail.path:
             raise ValueError

@@ -67,18 +67,17 @@ class Link:
 
     def run(
         self, script: str, *arguments: bytes, repeatable: bool = True, extra_time: float = 0.0
-    ) -> bytes:
+    ) -> Any:
         """Run a script. Unless it is ``repeatable``, it is never sent twice."""
         by_digest, by_text = _script(script)
         count, first = len(arguments) + 4, _bulk(arguments[0])
         request = [b"*%d\r\n%b%b%b" % (count, by_digest, self._keys, first)]
         request += map(_bulk, arguments[1:])
         try:
-            reply: bytes = self.send(request, repeatable, extra_time)
+            return self.send(request, repeatable, extra_time)
         except exceptions.NoScriptError:
             request[0] = b"*%d\r\n%b%b%b" % (count, by_text, self._keys, first)
-            reply = self.send(request, repeatable, extra_time)
-        return reply
+            return self.send(request, repeatable, extra_time)
 
     def send(
         self, request: Sequence[bytes], repeatable: bool = True, extra_time: float = 0.0

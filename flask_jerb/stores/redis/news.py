@@ -18,7 +18,7 @@ _HOLD: Final = 0.5
 
 
 class News:
-    """Reads a stream that keeps only its last entry.
+    """Reads a stream that keeps only its last few entries.
 
     Every worker sees each entry, as with a channel, but nothing piles up for one that is busy.
     The server times a held read only to a tenth of a second, so the timeout is kept here, and

@@ -53,6 +53,9 @@ class RedisStore(Store):
     def insert(self, records: Sequence[Record]) -> Mapping[str, str]:
         if not records:
             return {}
+        if len(records) == 1 and (plain := wire.pack_plain(records[0])):
+            self._link.run("insert_plain", plain)
+            return {}
         parts = tuple(in_parts(records, wire.pack_records))
         extra_time = (len(parts) - 1) * _TIME_PER_PART
         taken = decode(self._link.run("insert", *parts, extra_time=extra_time))
@@ -79,7 +82,7 @@ class RedisStore(Store):
         return Receipt(refused, claimed, any(receipt.watched for receipt in receipts))
 
     def _exchange(self, packed: bytes) -> Receipt:
-        reply = self._link.run("exchange", packed, repeatable=False)
+        reply = b"".join(self._link.run("exchange", packed, repeatable=False))
         refused, watched, columns = wire.decode_receipt(reply)
         return Receipt(refused, wire.to_records(columns), watched)
 
@@ -111,7 +114,7 @@ class RedisStore(Store):
         return [record for part in parts for record in self._records("waiting", part)]
 
     def _records(self, script: str, argument: bytes) -> list[Record]:
-        return wire.to_records(wire.decode_columns(self._link.run(script, argument)))
+        return wire.to_records(wire.decode_columns(b"".join(self._link.run(script, argument))))
 
     def holders(self, keys: Sequence[str]) -> Mapping[str, str]:
         ids = [id for part in in_parts(keys) for id in decode(self._link.run("holders", part))]

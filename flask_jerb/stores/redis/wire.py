@@ -9,7 +9,7 @@ from typing import Any, Final, TypeVar
 
 from msgspec.msgpack import Decoder, Encoder
 
-from ...records import Change, Record
+from ...records import READY, Change, Record
 
 T = TypeVar("T")
 
@@ -64,6 +64,13 @@ def pack_records(records: Sequence[Record]) -> bytes:
         ids.append(r.id)
         rows += (kind, r.at, r.due_at, r.started_at, r.payload, r.details, r.result)
     return encode((list(kinds), ids, rows))
+
+
+def pack_plain(r: Record) -> bytes | None:
+    """The argument of ``insert_plain.lua``, if the record is ready and uses no other feature."""
+    if r.status != READY or r.key or r.batch or r.waits_on or r.watched or r.details or r.result:
+        return None
+    return encode((_traits(r), r.id, r.at, r.due_at, r.started_at, r.payload))
 
 
 def pack_exchange(

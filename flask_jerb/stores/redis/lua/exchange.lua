@@ -30,9 +30,9 @@ local function apply(id, head, form, new_at, result)
     return true
   end
   if form[KEY] and not move_key(id, traits[KEY], form[KEY]) then return false end
-  local at, due = lift(id, head, kind)
+  local at, due, started = lift(id, head, kind)
   kind = edited(kind, form)
-  place(id, new_at and pack_time(new_at) or at, form.due or due, sub(head, 20, 28), kind)
+  place(id, new_at and pack_time(new_at) or at, form.due or due, started, kind)
   if result then set_body('result', id, result) end
   if form.details then set_body('details', id, form.details) end
   if kind.is_work then has_work = true end
@@ -67,4 +67,4 @@ for _, want in ipairs(wants) do
     end
   end
 end
-return '\147' .. encode(refused, watched) .. pack_records(claimed or {}, heads or {}, true)
+return pack_records(claimed or {}, heads or {}, true, '\147' .. encode(refused, watched))

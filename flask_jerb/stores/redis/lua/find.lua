@@ -8,7 +8,7 @@ local scope = scope_of(batch, watched)
 local function is_lower(a, b)
   local i, shorter = 1, math.min(#a, #b)
   while i + 3 <= shorter do
-    local x, y = struct.unpack('>I4', a, i), struct.unpack('>I4', b, i)
+    local x, y = cut('>I4', a, i), cut('>I4', b, i)
     if x ~= y then return x < y end
     i = i + 4
   end

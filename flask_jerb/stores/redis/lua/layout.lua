@@ -9,7 +9,7 @@
 --   ready:QUEUE, waits:VALUE  records in claim order: the score is minus the priority
 --   delayed                   scheduled and retrying records, by due_at
 --   cells:GROUP               hash: name -> value
---   news                      a stream of one entry, which waiting workers read
+--   news                      a short stream, which waiting workers read
 --   format                    the format's version
 --
 -- A head is the MessagePack array [at, due_at, started_at, traits]. Each time takes nine bytes,
@@ -29,7 +29,7 @@ local MOST_ARGUMENTS = 4000
 
 local call, sub, byte, encode, decode =
   redis.call, string.sub, string.byte, cmsgpack.pack, cmsgpack.unpack
-local pack, unpack = struct.pack, unpack
+local pack, cut, unpack = struct.pack, struct.unpack, unpack
 
 local function pack_time(seconds)
   return pack('>Bd', 0xcb, seconds)
@@ -44,11 +44,11 @@ end
 -- The bytes of a double sort as its value does, unless it is negative.
 local function member_of(time, id)
   if byte(time, 2) < 128 then return time .. id end
-  return (struct.unpack('>d', time, 2) == 0 and pack_time(0) or invert(time, 0)) .. id
+  return (cut('>d', time, 2) == 0 and pack_time(0) or invert(time, 0)) .. id
 end
 
 local function time_of(member)
-  return (struct.unpack('>d', byte(member) == 0 and invert(member, 0xcb) or member, 2))
+  return (cut('>d', byte(member) == 0 and invert(member, 0xcb) or member, 2))
 end
 
 local function ids_of(members)
@@ -91,17 +91,16 @@ local function fetch(key, fields)
   return values
 end
 
--- MessagePack for [ids, heads, payloads, details, results]. What is missing is false.
-local function pack_records(ids, heads, bodies)
-  local count = #ids
-  for i = 1, count do heads[i] = heads[i] or '\194' end
-  local packed = '\144\144\144'
-  if bodies and count > 0 then
-    packed = encode(
-      fetch(PREFIX .. 'payload', ids), fetch(PREFIX .. 'details', ids),
-      fetch(PREFIX .. 'result', ids))
+-- MessagePack for [ids, heads, payloads, details, results], after `lead`. What is missing is false.
+-- It is left in pieces, since Lua reads through every string that it builds.
+local function pack_records(ids, heads, bodies, lead)
+  for i = 1, #ids do heads[i] = heads[i] or '\194' end
+  local pieces = {
+    (lead or '') .. '\149', encode(ids), pack('>BI4', 0xdd, #ids), table.concat(heads)}
+  for i, field in ipairs({'payload', 'details', 'result'}) do
+    pieces[4 + i] = bodies and encode(fetch(PREFIX .. field, ids)) or '\144'
   end
-  return '\149' .. encode(ids) .. pack('>BI4', 0xdd, count) .. table.concat(heads) .. packed
+  return pieces
 end
 
 -- A full server refuses a script's first write if that could take memory, and no later one.
@@ -110,5 +109,5 @@ local function allow_when_full()
 end
 
 local function announce()
-  call('XADD', PREFIX .. 'news', 'MAXLEN', '1', '*', '', '')
+  call('XADD', PREFIX .. 'news', 'MAXLEN', '~', '1', '*', '', '')
 end

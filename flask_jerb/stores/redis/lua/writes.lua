@@ -78,40 +78,40 @@ local function kind_of(head)
   return kinds[packed] or new_kind(decode(packed), packed)
 end
 
--- Take a record out of its indexes. Returns its at and due_at.
-local function lift(id, head, kind)
-  local at, due = sub(head, 2, 10), sub(head, 11, 19)
-  local member, list = member_of(at, id), kind.by_at
-  for _ = 1, 2 do
-    for i = 1, #list do
-      local index = list[i]
-      local count = index.removals + 1
-      index.removed[count], index.removals = member, count
-    end
-    list = kind.by_due
-    if not list[1] then break end
-    if due ~= at then member = member_of(due, id) end
+local function leave(list, member)
+  for i = 1, #list do
+    local index = list[i]
+    local count = index.removals + 1
+    index.removed[count], index.removals = member, count
   end
-  return at, due
 end
 
-local function place(id, at, due, started, kind)
+local function enter(list, score, member)
+  for i = 1, #list do
+    local index = list[i]
+    local added, count = index.added, index.adds + 2
+    added[count - 1] = index.score or score
+    added[count], index.adds = member, count
+  end
+end
+
+-- Take a record out of its indexes. Returns its at, due_at and started_at, and its member by at.
+local function lift(id, head, kind)
+  local at, due, started = cut('xc9c9c9', head)
+  local member = member_of(at, id)
+  leave(kind.by_at, member)
+  if kind.score then leave(kind.by_due, due == at and member or member_of(due, id)) end
+  return at, due, started, member
+end
+
+local function place(id, at, due, started, kind, member)
+  local head = '\148' .. at .. due .. started .. kind.packed
   new_heads[head_count + 1] = id
   head_count = head_count + 2
-  local head = '\148' .. at .. due .. started .. kind.packed
   new_heads[head_count] = head
-  local member, list, score = member_of(at, id), kind.by_at, '0'
-  for _ = 1, 2 do
-    for i = 1, #list do
-      local index = list[i]
-      local added, count = index.added, index.adds + 2
-      added[count - 1] = index.score or score
-      added[count], index.adds = member, count
-    end
-    list, score = kind.by_due, kind.score
-    if not score then break end
-    if due ~= at then member = member_of(due, id) end
-  end
+  member = member or member_of(at, id)
+  enter(kind.by_at, '0', member)
+  if kind.score then enter(kind.by_due, kind.score, due == at and member or member_of(due, id)) end
   return head
 end
 
@@ -165,10 +165,10 @@ local function advance(key, members, edit, started)
     local id, head = ids[i], found[i]
     if head then
       local kind = kind_of(head)
-      local at, due = lift(id, head, kind)
+      local at, due, was_started, member = lift(id, head, kind)
       count = count + 1
       kept[count] = id
-      heads[count] = place(id, at, due, started or sub(head, 20, 28), edited(kind, edit))
+      heads[count] = place(id, at, due, started or was_started, edited(kind, edit), member)
     else
       -- Evicted. Left in place, it would stand in the way of every later record.
       call('ZREM', key, members[i])
