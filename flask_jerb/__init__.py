@@ -1,1 +1,60 @@
 """Background jobs for Flask."""
+
+from . import backoff, signals
+from .client.batch import Batch
+from .client.current import current_job
+from .client.definition import JobFunction
+from .client.inspection import QueueInfo
+from .client.job import Job
+from .client.presence import WorkerInfo
+from .details import Failure, Progress
+from .errors import (
+    ConfigError,
+    DecodeError,
+    EncodeError,
+    Fail,
+    JerbError,
+    JobFailed,
+    JobInterrupted,
+    JobTimeout,
+    NotFound,
+    Retry,
+    Snooze,
+    StoreUnavailable,
+)
+from .extension import Jerb
+from .options import Limit, Rate
+from .policy.cron import Cron
+from .records import Status
+from .stores import Store
+
+__all__ = [
+    "Batch",
+    "ConfigError",
+    "Cron",
+    "DecodeError",
+    "EncodeError",
+    "Fail",
+    "Failure",
+    "Jerb",
+    "JerbError",
+    "Job",
+    "JobFailed",
+    "JobFunction",
+    "JobInterrupted",
+    "JobTimeout",
+    "Limit",
+    "NotFound",
+    "Progress",
+    "QueueInfo",
+    "Rate",
+    "Retry",
+    "Snooze",
+    "Status",
+    "Store",
+    "StoreUnavailable",
+    "WorkerInfo",
+    "backoff",
+    "current_job",
+    "signals",
+]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from enum import StrEnum
-from typing import Final
+from typing import Any, Final
 
 from msgspec import Struct
 
@@ -109,3 +109,22 @@ class Change(Struct, gc=False, omit_defaults=True):
     watched: bool | None = None
     #: Remove the record instead.
     delete: bool = False
+
+
+def is_job(record: Record) -> bool:
+    return record.status not in (MERGED, BATCH)
+
+
+def guarded(record: Record, **fields: Any) -> Change:
+    """A change that applies only while the record is as it was read."""
+    return Change(record.id, record.status, record.token, **fields)
+
+
+_WRITABLE = [field for field in Change.__struct_fields__[1:] if field in Record.__struct_fields__]
+
+
+def apply(change: Change, record: Record) -> None:
+    """Do to a copy in memory what a store does with the change."""
+    for field in _WRITABLE:
+        if (value := getattr(change, field)) is not None:
+            setattr(record, field, value)

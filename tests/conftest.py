@@ -4,11 +4,14 @@ import argparse
 import functools
 import os
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
+from flask import Flask
 
+from flask_jerb import Jerb
 from tests.support.backends import ALL_KINDS, DEFAULT_KINDS, HEAVY_KINDS, SERVER_TYPES, Backend
+from tests.support.project import Project, close_app
 from tests.support.servers import MissingServer
 
 
@@ -104,3 +107,32 @@ def own_backend(store_kind, tmp_path):
     durable = ("--appendonly", "yes", "--appendfsync", "always") if store_kind == "redis" else ()
     with SERVER_TYPES[store_kind](*durable) as server:
         yield Backend.on_server(store_kind, server)
+
+
+@pytest.fixture
+def app(backend, tmp_path):
+    """An app in the test's own process, on each store."""
+    app = Flask("test", instance_path=str(tmp_path / "instance"))
+    app.config.update(backend.config)
+    yield app
+    if "jerb" in app.extensions:
+        close_app(app)
+
+
+@pytest.fixture
+def jerb(app):
+    return Jerb(app)
+
+
+@pytest.fixture
+def project(backend, tmp_path):
+    """An app in a folder, for real workers, on each store."""
+    with closing(Project(tmp_path, backend.config)) as project:
+        yield project
+
+
+@pytest.fixture
+def own_project(own_backend, tmp_path):
+    """The same, on a server that the test may kill."""
+    with closing(Project(tmp_path, own_backend.config)) as project:
+        yield project

@@ -1,0 +1,67 @@
+"""``flask jerb worker``."""
+
+from __future__ import annotations
+
+import logging
+import sys
+
+import click
+
+from ..log import logger
+from .group import jerb, load_runtime
+
+_LEVELS = click.Choice(["debug", "info", "warning", "error", "critical"], case_sensitive=False)
+_COUNT = click.IntRange(min=1)
+
+
+@jerb.command()
+@click.option("--queues", "-q", metavar="A,B", multiple=True, help="Serve only these queues.")
+@click.option("--concurrency", "-c", type=_COUNT, metavar="N", help="Slots in the shared pool.")
+@click.option("--processes", "-p", type=_COUNT, metavar="N", default=1, help="Worker processes.")
+@click.option("--max-memory", type=_COUNT, metavar="MB", help="Recycle a process above this size.")
+@click.option("--burst", is_flag=True, help="Exit once nothing is due or running.")
+@click.option("--alive-file", metavar="PATH", help="Keep this file fresh for a liveness probe.")
+@click.option("--log-level", type=_LEVELS, help="How much Jerb logs.  [default: info]")
+def worker(
+    queues: tuple[str, ...],
+    concurrency: int | None,
+    processes: int,
+    max_memory: int | None,
+    burst: bool,
+    alive_file: str | None,
+    log_level: str | None,
+) -> None:
+    """Run jobs until stopped."""
+    from ..worker import preflight, spawn
+    from ..worker.layout import plan_pools
+
+    role = spawn.take_role()
+    runtime = load_runtime()
+    runtime.is_child = role is not None
+    _set_up_logging(log_level)
+    preflight.check(runtime)
+    pools = plan_pools(runtime.settings, ",".join(queues) if queues else None, concurrency)
+    if role is None:
+        from ..worker.supervisor import Plan, Supervisor
+
+        spawn.check_command_line()
+        plan = Plan(pools, processes, max_memory and max_memory << 20, burst, alive_file)
+        sys.exit(Supervisor(runtime, plan).run())
+    elif role.worker_id:
+        from ..worker.process import Process
+
+        Process(runtime, role, pools).run(burst=burst)
+    else:
+        from ..worker.isolated import serve
+
+        serve(runtime, role)
+
+
+def _set_up_logging(level: str | None) -> None:
+    """The app's own logging set-up is left as it is."""
+    if level or not logger.level:
+        logger.setLevel((level or "info").upper())
+    if not logger.hasHandlers():
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)-7s %(message)s"))
+        logger.addHandler(handler)

@@ -1,0 +1,108 @@
+"""What people do to jobs: run them now, cancel them, delete them. Each takes many ids."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from .. import signals
+from ..details import read_details, write_details
+from ..ids import new_token, read_id
+from ..policy import outcomes
+from ..records import CANCELLED, FAILED, HELD, SUCCEEDED, Change, Record, guarded, is_job
+from ..stores import Query, Store
+from . import counting, family, workflows
+from .job import Job
+from .reading import FULL_PAGE, chunks, pages, resolve, update, write
+
+if TYPE_CHECKING:
+    from .runtime import Runtime
+
+Action = Callable[["Runtime", Sequence[str]], int]
+
+
+def run_now(runtime: Runtime, ids: Sequence[str]) -> int:
+    """Return how many jobs were made due."""
+    done, held = 0, []
+    for records in _jobs(runtime, ids):
+        changed = update(runtime.store, records, partial(outcomes.rerun, now=runtime.now()))
+        held += [record for record in changed if record.status == HELD]
+        done += len(changed)
+    # Last, so that a child sees the parents that were brought back with it.
+    workflows.settle(runtime, held)
+    return done
+
+
+def cancel(runtime: Runtime, ids: Sequence[str]) -> int:
+    """Return how many jobs were cancelled. One that has succeeded stays as it is."""
+    done = 0
+    for records in _jobs(runtime, ids):
+        for record in _cancel(runtime, records, "Cancelled on request"):
+            signals.job_cancelled.notify(runtime.app, job=Job(runtime, record))
+            done += 1
+    workflows.wake(runtime)
+    return done
+
+
+def delete(runtime: Runtime, ids: Sequence[str]) -> int:
+    """Return how many jobs were deleted."""
+    store, done = runtime.store, 0
+    for records in _jobs(runtime, ids):
+        left = [record.id for record in records]
+        while records:
+            # Cancelled first, so that a crash here cannot leave its children waiting for ever.
+            _cancel(runtime, records, "Deleted on request")
+            workflows.wake(runtime)
+            ended = [r for r in store.get(left, bodies=False) if r.status in (SUCCEEDED, CANCELLED)]
+            done += remove(store, ended)
+            records = [record for record in store.get(left) if is_job(record)]
+    return done
+
+
+def for_one(runtime: Runtime, action: Action, given: object) -> bool:
+    id = read_id(given)
+    return id is not None and action(runtime, [id]) > 0
+
+
+def for_all(runtime: Runtime, action: Action, query: Query) -> Iterator[int]:
+    """Apply an action to the jobs that match now, and yield how many each step changed."""
+    query = query._replace(oldest_first=True)
+    # Listed first, or a retried job that fails again would come round again.
+    ids = [record.id for page in pages(runtime.store, query) for record in page]
+    for chunk in chunks(ids):
+        yield action(runtime, chunk)
+    counting.forget(runtime)
+
+
+def remove(store: Store, records: Sequence[Record]) -> int:
+    """Take finished records out of the store, with what points to them."""
+    refused = write(store, [guarded(record, delete=True) for record in records])
+    gone = [record for record in records if record.id not in refused]
+    if dropped := Counter(r.batch for r in gone if r.batch and r.status in (FAILED, CANCELLED)):
+        update(store, store.get(list(dropped)), lambda header: _drop(header, dropped[header.id]))
+    family.unlink(store, family.links(store, (record.id for record in gone)))
+    return len(gone)
+
+
+def _drop(header: Record, members: int) -> Change:
+    details = read_details(header)
+    details.dropped += members
+    return guarded(header, details=write_details(details), token=new_token())
+
+
+def _cancel(runtime: Runtime, records: Sequence[Record], reason: str) -> list[Record]:
+    now = runtime.now()
+
+    def decide(record: Record) -> Change | None:
+        over = record.status in (SUCCEEDED, CANCELLED)
+        return None if over or not is_job(record) else outcomes.cancelled(record, now, reason)
+
+    return update(runtime.store, records, decide)
+
+
+def _jobs(runtime: Runtime, ids: Sequence[str]) -> Iterator[list[Record]]:
+    for chunk in chunks(ids, FULL_PAGE):
+        found = resolve(runtime.store, chunk).values()
+        yield list({record.id: record for record in found if is_job(record)}.values())

@@ -1,0 +1,143 @@
+"""Jobs that are stored together, and followed or cancelled together."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+from ..details import Details, Progress
+from ..errors import ConfigError, JerbError
+from ..ids import new_id
+from ..options import Options
+from ..records import BATCH, BLOCKED, FINISHED, HELD, MERGED, UNFINISHED, Record, Status
+from . import actions, enqueue, family
+from .definition import Configured
+from .job import Job
+from .reading import chunks, resolve
+from .storing import Draft
+
+if TYPE_CHECKING:
+    from .runtime import Runtime
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Batch:
+    """Made by ``with jerb.batch() as batch:``, and found again by ``jerb.get_batch(id)``."""
+
+    def __init__(self, header: Job[Any]) -> None:
+        self.header = header
+        self._runtime = header.runtime
+        self._open = False
+        self._jobs: list[Job[Any]] = []
+        self._waiting_parents: list[Job[Any]] = []
+
+    @classmethod
+    def new(cls, runtime: Runtime) -> Batch:
+        now = runtime.now()
+        header: Job[Any] = Job(runtime, Record(new_id(now), BATCH, BATCH, BATCH, 0, now, now))
+        header.draft = Draft((), {}, None, Options(), holdup="its `with` block has not begun")
+        return cls(header)
+
+    @property
+    def id(self) -> str:
+        return self.header.id
+
+    @property
+    def total(self) -> int:
+        return self.header.details.total
+
+    def add(self, job: Configured[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
+        if not self._open:
+            raise JerbError("Add jobs to a batch inside its `with jerb.batch() as batch:` block.")
+        if not isinstance(job, Configured):
+            raise ConfigError(
+                f"batch.add takes a job function and then its arguments, not {job!r:.80}."
+            )
+        member = enqueue.draft(self._runtime, job, args, kwargs)
+        member.record.batch = self.id
+        self.header.details.total += 1
+        self._waiting_parents += [parent for parent in job.parents if parent.draft is not None]
+        self._join([member])
+        return member
+
+    def counts(self) -> dict[str, int]:
+        """How many members have each status now."""
+        store = self._runtime.store
+        details: Details = self.header.refresh().details
+        found: Counter[str] = Counter()
+        for count in store.count(self.id):
+            found[count.status] += count.total
+        if found.pop(MERGED, 0):
+            merged = family.member_ids(store, self.id, [MERGED])
+            found.update(twin.status for twin in resolve(store, merged, bodies=False).values())
+        found[BLOCKED] += found.pop(HELD, 0)
+        found[Status.CANCELLED] += details.dropped
+        # Whoever is missing beyond that had succeeded, and was pruned.
+        found[Status.SUCCEEDED] += max(0, details.total - found.total())
+        return {status.value: found[status] for status in Status}
+
+    @property
+    def progress(self) -> Progress:
+        """How many members have ended in any way, out of how many."""
+        counts = self.counts()
+        return Progress(sum(counts[status] for status in FINISHED), self.total)
+
+    @property
+    def status(self) -> Status:
+        """Running until all have ended; then failed or cancelled if any was, else succeeded."""
+        counts = self.counts()
+        if any(counts.get(status) for status in UNFINISHED):
+            return Status.RUNNING
+        return next((s for s in (Status.FAILED, Status.CANCELLED) if counts[s]), Status.SUCCEEDED)
+
+    def jobs(self) -> list[Job[Any]]:
+        """The members that are still kept, in the order in which they were added."""
+        ids = family.member_ids(self._runtime.store, self.id)
+        found = resolve(self._runtime.store, ids)
+        return [Job(self._runtime, found[id]) for id in ids if id in found]
+
+    def cancel(self) -> int:
+        """Cancel every member that has not succeeded, and return how many those were."""
+        ids = family.member_ids(self._runtime.store, self.id, (*UNFINISHED, Status.FAILED.value))
+        for chunk in chunks(ids):
+            actions.cancel(self._runtime, chunk)
+        # Counted afterwards, since some may have been cancelled as children of others.
+        found = resolve(self._runtime.store, ids, bodies=False)
+        return sum(member.status == Status.CANCELLED for member in found.values())
+
+    def __enter__(self) -> Batch:
+        if self.header.draft is None or self._jobs:
+            raise JerbError("A batch is filled once. Start another with jerb.batch().")
+        self._open = True
+        self._join([self.header])
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._open = False
+        jobs, self._jobs = self._jobs, [self.header]
+        for job in jobs:
+            if job.draft is not None:
+                job.draft.join = None
+                job.draft.holdup = "its batch raised an error" if error else "storing it failed"
+        if error is None:
+            enqueue.submit(self._runtime, jobs, self._waiting_parents)
+        self._waiting_parents = []
+
+    def _join(self, jobs: Sequence[Job[Any]]) -> None:
+        for job in jobs:
+            if job.draft is not None:
+                job.draft.join = self._join
+                job.draft.holdup = "it waits for the end of its batch's `with` block"
+        self._jobs += jobs
+
+    def __repr__(self) -> str:
+        return f"<Batch {self.id} of {self.total}>"

@@ -1,0 +1,51 @@
+"""Looking up the parents, children and batch members of jobs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from ..details import Details
+from ..records import BATCH, FINISHED, MERGED, UNFINISHED, Record
+from ..stores import Query, Store, Swap
+from .reading import chunks, pages, resolve
+
+# A cell in the group "needs:<parent>" is named for a child of that job or batch.
+_NEEDS = "needs:"
+
+
+def link(store: Store, pairs: Iterable[tuple[str, str]]) -> None:
+    """Note each ``(parent, child)``, for retention and for cancelling."""
+    for chunk in chunks([Swap(_NEEDS + parent, child, None, "1") for parent, child in set(pairs)]):
+        store.swap_cells(chunk)
+
+
+def unlink(store: Store, pairs: Iterable[tuple[str, str]]) -> None:
+    for chunk in chunks([Swap(_NEEDS + parent, child, "1", None) for parent, child in set(pairs)]):
+        store.swap_cells(chunk)
+
+
+def links(store: Store, parents: Iterable[str]) -> list[tuple[str, str]]:
+    """``(parent, child)`` for every child of these jobs and batches."""
+    groups = [_NEEDS + parent for parent in set(parents) if parent]
+    cells = (cell for chunk in chunks(groups) for cell in store.read_cells(chunk))
+    return [(cell.group.removeprefix(_NEEDS), cell.name) for cell in cells]
+
+
+def member_ids(
+    store: Store, batch: str, statuses: Sequence[str] = (*UNFINISHED, *FINISHED, MERGED)
+) -> list[str]:
+    """In the order in which they were added."""
+    found = pages(store, Query(statuses, batch=batch))
+    return sorted({record.id for page in found for record in page})
+
+
+def parent_records(store: Store, details: Details) -> list[Record]:
+    """A job's parents in order, with each batch replaced by its members."""
+    named = [*details.after, *details.after_finished]
+    found = resolve(store, named)
+    ids = []
+    for id in named:
+        is_batch = id in found and found[id].status == BATCH
+        ids += member_ids(store, id) if is_batch else [id]
+    found |= resolve(store, [id for id in ids if id not in found])
+    return [found[id] for id in ids if id in found]

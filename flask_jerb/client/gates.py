@@ -1,0 +1,181 @@
+"""Limits and rates in the store: letting jobs through, and waking those that were turned away.
+
+Each key has a gate, which is a cell. A job that finds no room is blocked on the gate's name, and a
+marker cell tells every worker to keep an eye on that gate.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec import Struct
+
+from ..policy import outcomes
+from ..policy.limits import Gate
+from ..records import BLOCKED, RUNNING, Record
+from ..stores import PAUSED, Query, Store, Swap
+from .reading import chunks, pages, write
+
+if TYPE_CHECKING:
+    from .runtime import Runtime
+
+_GATES, _MARKERS = "gates", "parked"
+
+
+@dataclass(slots=True, eq=False)
+class Ticket:
+    """A claimed job's request to pass a gate."""
+
+    record: Record
+    gate: str
+    n: int
+    #: A rate's period; 0 for a limit.
+    per: float = 0.0
+    allowance: float = 0.0
+    granted: bool | None = None
+    #: For a rate: by when the job has to start, and until when that start counts.
+    start_by: float = math.inf
+    counts_until: float = 0.0
+
+
+class _Marker(Struct, array_like=True):
+    n: int
+    per: float
+    #: When a job was last turned away.
+    at: float
+
+
+def admit(runtime: Runtime, tickets: Sequence[Ticket]) -> None:
+    """Decide each ticket, in a number of round trips that does not grow with theirs."""
+    store = runtime.store
+    pending: dict[str, list[Ticket]] = {}
+    for ticket in tickets:
+        pending.setdefault(ticket.gate, []).append(ticket)
+    verdicts: dict[Ticket, tuple[bool, float, float]] = {}
+    while pending:
+        old = _read(store, _GATES, pending)
+        gates = _current(runtime, {name: old.get(name, "{}") for name in pending})
+        now = runtime.now()
+        for name, queue in pending.items():
+            verdicts.update({ticket: _pass(gates[name], ticket, now) for ticket in queue})
+        pending = {name: pending[name] for name in _save(store, old, gates)}
+    turned_away = {t.gate: t for t, (granted, _, _) in verdicts.items() if not granted}
+    while turned_away:
+        old, now = _read(store, _MARKERS, turned_away), runtime.now()
+        swaps = [
+            Swap(_MARKERS, name, old.get(name), _text(_Marker(ticket.n, ticket.per, now)))
+            for name, ticket in turned_away.items()
+        ]
+        turned_away = {name: turned_away[name] for name in _swap(store, swaps)}
+    for ticket, verdict in verdicts.items():
+        ticket.granted, ticket.start_by, ticket.counts_until = verdict
+
+
+def refill(runtime: Runtime, names: Collection[str] | None = None) -> dict[str, float]:
+    """Wake as many jobs as there is room for, at these gates or at all that have a marker.
+
+    Return when each rate that still holds jobs back has room again.
+    """
+    store = runtime.store
+    texts = _read(store, _MARKERS, names)
+    markers = {name: msgspec.json.decode(text, type=_Marker) for name, text in texts.items()}
+    if not markers:
+        return {}
+    old = _read(store, _GATES, markers)
+    gates = _current(runtime, {name: old.get(name, "{}") for name in markers})
+    room = {name: gates[name].room(marker.n) for name, marker in markers.items()}
+    wants = {name: min(free, 1000) for name, free in room.items() if free > 0}
+    woken = [job for job in store.waiting(wants) if job.status == BLOCKED] if wants else []
+    write(store, [outcomes.unparked(job) for job in woken])
+    now, busy = runtime.now(), {job.waits_on for job in woken}
+    if names is None:
+        _drop_markers(runtime, {name: texts[name] for name in wants if name not in busy}, markers)
+    return {
+        name: min(gates[name].starts, default=now + marker.per)
+        for name, marker in markers.items()
+        if marker.per and (name in busy or name not in wants)
+    }
+
+
+def waiting_queues(store: Store) -> set[str]:
+    """The unpaused queues of the jobs that are first in line at any gate."""
+    names = _read(store, _MARKERS, None)
+    queues = {job.queue for job in store.waiting(dict.fromkeys(names, 1))} if names else set()
+    return queues - _read(store, PAUSED, queues).keys()
+
+
+def tidy(runtime: Runtime) -> None:
+    """Remove the gates that nothing has passed lately."""
+    old = _read(runtime.store, _GATES, None)
+    gates = _current(runtime, old)
+    _save(runtime.store, old, {name: gate for name, gate in gates.items() if gate == Gate()})
+
+
+def _pass(gate: Gate, ticket: Ticket, now: float) -> tuple[bool, float, float]:
+    # What this job took before, too early or with the answer lost, is its own to take again.
+    gate.holders.pop(ticket.record.id, None)
+    gate.drop_start(ticket.counts_until)
+    if gate.room(ticket.n) <= 0:
+        return False, -math.inf, 0.0
+    if not ticket.per:
+        gate.holders[ticket.record.id] = ticket.record.token
+        return True, math.inf, 0.0
+    start_by = now + ticket.allowance
+    return True, start_by, gate.add_start(start_by, ticket.per)
+
+
+def _current(runtime: Runtime, texts: dict[str, str]) -> dict[str, Gate]:
+    """The gates, less the claims that have ended and the starts that no longer count."""
+    gates = {name: msgspec.json.decode(text, type=Gate) for name, text in texts.items()}
+    ids = list({id for gate in gates.values() for id in gate.holders})
+    found = (record for chunk in chunks(ids) for record in runtime.store.get(chunk, bodies=False))
+    valid = {(record.id, record.token) for record in found if record.status == RUNNING}
+    now = runtime.now()
+    for gate in gates.values():
+        gate.holders = dict(holder for holder in gate.holders.items() if holder in valid)
+        gate.forget_starts(now)
+    return gates
+
+
+def _drop_markers(runtime: Runtime, unused: dict[str, str], markers: dict[str, _Marker]) -> None:
+    if not unused:
+        return
+    store = runtime.store
+    # A job that was turned away is still running until its worker has written that it is blocked.
+    running = (record for page in pages(store, Query([RUNNING])) for record in page)
+    oldest = min((r.started_at for r in running if _may_be_gated(runtime, r)), default=math.inf)
+    names = {name for name in unused if markers[name].at + 1 < min(oldest, runtime.now())}
+    if names:
+        names -= {job.waits_on for job in store.waiting(dict.fromkeys(names, 1))}
+        _swap(store, [Swap(_MARKERS, name, unused[name], None) for name in names])
+
+
+def _may_be_gated(runtime: Runtime, record: Record) -> bool:
+    function = runtime.registry.by_any_name.get(record.name)
+    return function is None or bool(
+        runtime.options(function).limit or runtime.options(function).rate
+    )
+
+
+def _save(store: Store, old: dict[str, str], gates: dict[str, Gate]) -> list[str]:
+    """Return the names of the gates that another writer got to first."""
+    new = {name: None if gate == Gate() else _text(gate) for name, gate in gates.items()}
+    return _swap(store, [Swap(_GATES, n, old.get(n), new[n]) for n in new if new[n] != old.get(n)])
+
+
+def _swap(store: Store, swaps: Sequence[Swap]) -> list[str]:
+    done = (done for chunk in chunks(swaps) for done in store.swap_cells(chunk))
+    return [swap.name for swap, swapped in zip(swaps, done, strict=True) if not swapped]
+
+
+def _read(store: Store, group: str, names: Iterable[str] | None) -> dict[str, str]:
+    parts = [None] if names is None else chunks(list(names))
+    return {cell.name: cell.value for part in parts for cell in store.read_cells([group], part)}
+
+
+def _text(value: object) -> str:
+    return msgspec.json.encode(value).decode()

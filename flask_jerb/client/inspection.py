@@ -1,0 +1,120 @@
+"""Questions about jobs, queues and workers, and pausing queues."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any
+
+from ..errors import ConfigError
+from ..ids import read_id
+from ..parsing import read_name
+from ..records import BATCH, BLOCKED, HELD, READY, Record, Status
+from ..stores import PAUSED, Query
+from . import cells, counting
+from .batch import Batch
+from .job import Job
+from .presence import WorkerInfo, read_workers
+from .reading import FULL_PAGE, pages, resolve
+
+if TYPE_CHECKING:
+    from .runtime import Runtime
+
+
+def _no_jobs() -> dict[str, int]:
+    return {status.value: 0 for status in Status}
+
+
+@dataclass
+class QueueInfo:
+    name: str
+    paused: bool = False
+    counts: dict[str, int] = field(default_factory=_no_jobs)
+    #: Seconds that the oldest ready job has waited.
+    latency: float = 0.0
+
+    @property
+    def depth(self) -> int:
+        """How many jobs are ready."""
+        return self.counts[READY]
+
+
+def get(runtime: Runtime, id: object) -> Job[Any] | None:
+    record = _record(runtime, id)
+    return Job(runtime, record) if record and record.status != BATCH else None
+
+
+def get_batch(runtime: Runtime, id: object) -> Batch | None:
+    record = _record(runtime, id)
+    return Batch(Job(runtime, record)) if record and record.status == BATCH else None
+
+
+def query(
+    status: str | Iterable[str] | None = None, queue: str | None = None, name: str | None = None
+) -> Query:
+    """The store's query for filters as people give them."""
+    return Query(
+        read_statuses(status),
+        queue=None if queue is None else read_name(queue, "queue"),
+        name=None if name is None else read_name(name, "name"),
+    )
+
+
+def read_statuses(given: str | Iterable[str] | None) -> list[str]:
+    known = [status.value for status in Status]
+    words = known if given is None else given.split(",") if isinstance(given, str) else given
+    statuses = list(dict.fromkeys(str(word).strip().lower() for word in words))
+    if unknown := [status for status in statuses if status not in known]:
+        raise ConfigError(f"status must be one of {', '.join(known)}; not {unknown[0]!r:.80}.")
+    return [*statuses, HELD] if BLOCKED in statuses else statuses
+
+
+def jobs(runtime: Runtime, matching: Query, limit: int | None) -> list[Job[Any]]:
+    records: Iterable[Record]
+    if limit is not None and limit < 0:
+        raise ConfigError(f"limit must be 0 or more, or None for all jobs; not {limit}.")
+    if limit == 0 or not matching.statuses:
+        return []
+    if limit is not None and limit <= FULL_PAGE:
+        records = runtime.store.find(matching, limit)
+    else:
+        records = islice(chain.from_iterable(pages(runtime.store, matching, bodies=True)), limit)
+    return [Job(runtime, record) for record in records]
+
+
+def stats(runtime: Runtime) -> dict[str, int]:
+    totals = _no_jobs()
+    for count in counting.counts(runtime):
+        totals[count.status] += count.total
+    return totals
+
+
+def queues(runtime: Runtime) -> list[QueueInfo]:
+    """Every queue that has jobs, is paused, or is named by the app."""
+    settings, counts, now = runtime.settings, counting.counts(runtime), runtime.now()
+    paused = {cell.name for cell in runtime.store.read_cells([PAUSED])}
+    names = {*paused, *settings.queues, *settings.workers, *(count.queue for count in counts)}
+    names.update(runtime.options(function).queue for function in runtime.registry.values())
+    found = {name: QueueInfo(name, name in paused) for name in sorted(names)}
+    for count in counts:
+        queue = found[count.queue]
+        queue.counts[count.status] += count.total
+        if count.status == READY:
+            queue.latency = max(queue.latency, now - count.oldest)
+    return list(found.values())
+
+
+def workers(runtime: Runtime) -> list[WorkerInfo]:
+    now = runtime.now()
+    live = [worker for worker in read_workers(runtime.store).values() if worker.alive(now)]
+    return sorted(live, key=lambda worker: (worker.host, worker.started))
+
+
+def set_paused(runtime: Runtime, queue: str, paused: bool) -> None:
+    cells.put(runtime.store, PAUSED, read_name(queue, "queue"), "1" if paused else None)
+
+
+def _record(runtime: Runtime, given: object) -> Record | None:
+    id = read_id(given)
+    return resolve(runtime.store, [id]).get(id) if id else None

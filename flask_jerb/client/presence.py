@@ -1,0 +1,61 @@
+"""What each worker process says of itself in its heartbeat."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+
+import msgspec
+from msgspec import Struct
+
+from ..stores import Cell, Store
+
+WORKERS = "workers"
+
+
+class PoolInfo(Struct, frozen=True):
+    size: int
+    #: The queues that it serves, or None for all but those in ``but``.
+    queues: tuple[str, ...] | None
+    but: tuple[str, ...] = ()
+
+    def serves(self, queue: str) -> bool:
+        return queue not in self.but if self.queues is None else queue in self.queues
+
+
+class WorkerInfo(Struct):
+    """One worker process."""
+
+    id: str
+    host: str
+    pid: int
+    pools: list[PoolInfo]
+    #: The names of the jobs that it can run, aliases included.
+    jobs: list[str]
+    lease: float
+    started: float = 0.0
+    seen: float = 0.0
+    #: How many jobs it holds.
+    running: int = 0
+    #: Resident memory, in bytes.
+    memory: int = 0
+
+    @property
+    def started_at(self) -> datetime:
+        return datetime.fromtimestamp(self.started, UTC)
+
+    @property
+    def seen_at(self) -> datetime:
+        return datetime.fromtimestamp(self.seen, UTC)
+
+    def alive(self, now: float) -> bool:
+        return now - self.seen <= self.lease
+
+    def serves(self, queue: str) -> bool:
+        return any(pool.serves(queue) for pool in self.pools)
+
+
+def read_workers(store: Store) -> dict[Cell, WorkerInfo]:
+    return {
+        cell: msgspec.json.decode(cell.value, type=WorkerInfo)
+        for cell in store.read_cells([WORKERS])
+    }

@@ -1,0 +1,68 @@
+"""The jobs that a ``Jerb`` knows, by name."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from difflib import get_close_matches
+from typing import TYPE_CHECKING, Any
+
+from ..codec import Codec
+from ..errors import ConfigError, NotFound
+
+if TYPE_CHECKING:
+    from .definition import JobFunction
+
+
+class UnknownJob(NotFound, KeyError):
+    """No job is registered under that name."""
+
+    __str__ = Exception.__str__
+
+
+class Registry(Mapping[str, "JobFunction[..., Any]"]):
+    """Lists each job under its name, and finds it under its aliases too."""
+
+    def __init__(self) -> None:
+        self.codec = Codec()
+        self._jobs: dict[str, JobFunction[..., Any]] = {}
+        self.by_any_name: dict[str, JobFunction[..., Any]] = {}
+
+    def add(self, job: JobFunction[..., Any]) -> None:
+        for name in (job.name, *job.aliases):
+            other = self.by_any_name.get(name)
+            if other is not None and _origin(other.function) != _origin(job.function):
+                raise ConfigError(
+                    f"The job name {name!r} is used by both {_place(other.function)} and"
+                    f" {_place(job.function)}. Give one of them another: @jerb.job(name=...)."
+                )
+        self._jobs[job.name] = job
+        self.by_any_name.update(dict.fromkeys((job.name, *job.aliases), job))
+
+    def __getitem__(self, name: str) -> JobFunction[..., Any]:
+        if job := self.by_any_name.get(name):
+            return job
+        close = get_close_matches(str(name)[:200], self._jobs, n=1)
+        hint = (
+            f"Did you mean {close[0]!r}?"
+            if close
+            else "If the app does not import its module, add that to JERB_IMPORTS."
+        )
+        raise UnknownJob(f"No job is named {name!r:.200}. {hint}")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._jobs)
+
+    def __len__(self) -> int:
+        return len(self._jobs)
+
+
+def _origin(function: Callable[..., Any]) -> object:
+    """What stays the same when a factory, or a second import, defines a function again."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return (code.co_filename, code.co_qualname, code.co_firstlineno) if code else function
+
+
+def _place(function: Callable[..., Any]) -> str:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return f"{code.co_filename}:{code.co_firstlineno}" if code else repr(function)

@@ -1,0 +1,114 @@
+"""Jerb's state for one app, kept in ``app.extensions["jerb"]``."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from flask import Flask
+
+from ..errors import ConfigError
+from ..log import logger
+from ..options import Options
+from ..settings import load_settings
+from ..stores import Store
+from ..stores.urls import open_store, open_store_beside
+from .clock import Clock
+
+if TYPE_CHECKING:
+    from sqlalchemy import Engine
+
+    from .definition import JobFunction
+    from .registry import Registry
+
+
+class Runtime:
+    def __init__(self, app: Flask, registry: Registry, state: Any) -> None:
+        self.app = app
+        self.registry = registry
+        self.codec = registry.codec
+        self.state = state
+        self.settings = load_settings(app.config)
+        #: In a worker's child process, whose parent has said all there is to say.
+        self.is_child = False
+        self._options: dict[JobFunction[..., Any], Options] = {}
+        self._configured = self._configured_store()
+        # By the value of TESTING, which may be set at any time.
+        self._stores: dict[bool, tuple[Store, Clock]] = {}
+        self._set_up: Store | None = None
+
+    @property
+    def store(self) -> Store:
+        """The app's store, set up on first use."""
+        store = self.unopened_store
+        if store is not self._set_up:
+            store.setup()
+            self._set_up = store
+        return store
+
+    @property
+    def unopened_store(self) -> Store:
+        """The app's store, which may not have connected yet."""
+        return self._chosen()[0]
+
+    @property
+    def clock(self) -> Clock:
+        return self._chosen()[1]
+
+    def now(self) -> float:
+        store, clock = self._chosen()
+        if store is not self._set_up:
+            _ = self.store
+        return clock.now()
+
+    def options(self, function: JobFunction[..., Any]) -> Options:
+        """The decorator's options, under those in ``JERB_JOBS``."""
+        try:
+            return self._options[function]
+        except KeyError:
+            options = replace(function.options, **self.settings.jobs.get(function.name, {}))
+            return self._options.setdefault(function, options)
+
+    def app_engines(self) -> Mapping[str | None, Engine]:
+        """The app's own Flask-SQLAlchemy engines, by bind key."""
+        if (db := self.app.extensions.get("sqlalchemy")) is None:
+            return {}
+        with self.app.app_context():
+            return dict(db.engines)
+
+    def _chosen(self) -> tuple[Store, Clock]:
+        testing = self._configured is None and bool(self.app.config["TESTING"])
+        try:
+            return self._stores[testing]
+        except KeyError:
+            store = self._configured or self._default_store(testing)
+            return self._stores.setdefault(testing, (store, Clock(store)))
+
+    def _configured_store(self) -> Store | None:
+        store, url = self.settings.store, self.settings.url
+        if store is None:
+            return self._open(url) if url else None
+        if not isinstance(store, Store):
+            raise ConfigError(
+                f"JERB_STORE must be an instance of flask_jerb.Store, not {type(store).__name__}."
+                " Put a URL in JERB_URL, or wrap your client, as in RedisStore(client)."
+            )
+        return store
+
+    def _default_store(self, testing: bool) -> Store:
+        if testing:
+            return self._open("sqlite://")
+        engine = self.app_engines().get(None)
+        if engine is not None and engine.dialect.name in ("postgresql", "mysql", "mariadb"):
+            return open_store_beside(engine, self.settings.namespace)
+        if not self.app.debug and not self.is_child:
+            logger.warning(
+                "Jobs are kept in %s, which other machines cannot see. Set JERB_URL to share them.",
+                Path(self.app.instance_path, "jerb.sqlite"),
+            )
+        return self._open("sqlite:///jerb.sqlite")
+
+    def _open(self, url: str) -> Store:
+        return open_store(url, self.settings.namespace, self.app.instance_path)

@@ -1,0 +1,105 @@
+"""Writing new jobs to the store."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from .. import signals
+from ..codec import EncodedCall
+from ..details import write_details
+from ..errors import StoreUnavailable
+from ..log import logger
+from ..options import Options
+from ..records import BATCH, HELD, Record
+from . import twins, workflows
+from .job import Job
+from .reading import resolve
+
+if TYPE_CHECKING:
+    from .runtime import Runtime
+
+
+@dataclass(slots=True)
+class Draft:
+    """What a job carries until it is stored."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    #: None for a batch's header.
+    call: EncodedCall | None
+    options: Options
+    unique_key: str | None = None
+    #: Why it is not stored, for error messages.
+    holdup: str = "storing it failed"
+    #: While it waits to be stored with others: adds more jobs to those.
+    join: Callable[[Sequence[Job[Any]]], None] | None = None
+
+
+def store_one(runtime: Runtime, job: Job[Any]) -> None:
+    """Store a job whose id nobody has seen yet, so that a twin can simply take its place."""
+    details = job.details
+    if details.after or details.after_finished:
+        return store_all(runtime, [job])
+    record = _seal(job)
+    record.key = details.key
+    store = runtime.store
+    while holder := store.insert([record]).get(record.id):
+        found = twins.bring_forward(store, {holder: record.due_at}, runtime.now())
+        if holder in found:
+            job.draft = None
+            return job.become(found[holder])
+    job.draft = None
+    signals.job_enqueued.notify(runtime.app, job=job)
+
+
+def store_all(runtime: Runtime, jobs: Sequence[Job[Any]]) -> None:
+    """Store all of the jobs or none."""
+    runtime.store.insert(records_for(jobs))
+    stored(runtime, jobs)
+
+
+def records_for(jobs: Sequence[Job[Any]]) -> list[Record]:
+    """Records whose insert touches no other job: keys and parents are left for :func:`stored`."""
+    for job in jobs:
+        _seal(job)
+        if job.details.key or job.details.after or job.details.after_finished:
+            job.record.status = HELD
+    return [job.record for job in jobs]
+
+
+def stored(runtime: Runtime, jobs: Sequence[Job[Any]]) -> None:
+    """Finish the work once the records are committed."""
+    for job in jobs:
+        job.draft = None
+    if held := [job for job in jobs if job.record.status == HELD]:
+        try:
+            workflows.settle(runtime, [job.record for job in held])
+            found = resolve(runtime.store, [job.id for job in held])
+        except StoreUnavailable as error:
+            logger.warning("Jobs are stored, and a worker will finish placing them: %s", error)
+        else:
+            for job in held:
+                job.become(found.get(job.id, job.record))
+    if signals.job_enqueued.receivers:
+        for job in jobs:
+            if not job.duplicate and job.record.status != BATCH:
+                signals.job_enqueued.notify(runtime.app, job=job)
+
+
+def _seal(job: Job[Any]) -> Record:
+    record, details, draft = job.record, job.details, job.draft
+    if draft is not None and (call := draft.call) is not None:
+        if call.pending:
+            call.resolve()
+        record.payload = call.payload
+        if draft.options.unique:
+            # A call with other parents is another call: its twin might start too early for it.
+            call_key = call.fingerprint if draft.unique_key is None else ("key", draft.unique_key)
+            identity = ascii((record.name, call_key, details.after, details.after_finished))
+            details.key = hashlib.blake2b(identity.encode(), digest_size=16).hexdigest()
+            details.until_finished = draft.options.unique == "until_finished"
+    record.details = write_details(details)
+    return record

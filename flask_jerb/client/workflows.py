@@ -1,0 +1,162 @@
+"""Placing held jobs, and waking the jobs that wait for others.
+
+A blocked job waits on one parent at a time, and that parent is marked as watched. Each step is a
+guarded write that leaves a trace (a held child, or a finished parent that is still watched), so
+any process can finish what a dead one began.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from .. import signals
+from ..details import read_details
+from ..ids import new_token
+from ..policy import outcomes
+from ..policy.dependencies import Parent, Verdict, judge
+from ..records import (
+    BATCH,
+    BLOCKED,
+    CANCELLED,
+    FAILED,
+    FINISHED,
+    HELD,
+    MERGED,
+    UNFINISHED,
+    Change,
+    Record,
+    apply,
+    guarded,
+)
+from ..stores import Query, Store
+from . import family, twins
+from .job import Job
+from .reading import FULL_PAGE, PAGE, chunks, pages, resolve, write
+
+if TYPE_CHECKING:
+    from .runtime import Runtime
+
+_ALL = 2**31 - 1
+
+
+def advance(runtime: Runtime) -> bool:
+    """Do all that is pending for any job, and say whether there was anything."""
+    found = False
+    for page in pages(runtime.store, Query([HELD], oldest_first=True), bodies=True):
+        settle(runtime, page)
+        found = True
+    return wake(runtime) or found
+
+
+def settle(runtime: Runtime, held: Sequence[Record]) -> None:
+    """Look at the unique keys and parents of held jobs, and move each to where it belongs."""
+    for chunk in chunks(held):
+        _place(runtime, twins.take_keys(runtime.store, chunk, runtime.now()))
+
+
+def wake(runtime: Runtime) -> bool:
+    """Wake the children of every watched job that has finished."""
+    found = False
+    query = Query([*FINISHED, MERGED], watched=True, oldest_first=True)
+    while parents := runtime.store.find(query, PAGE, bodies=False):
+        wake_children(runtime, parents)
+        write(runtime.store, [guarded(parent, watched=False) for parent in parents])
+        found = True
+    return found
+
+
+def wake_children(runtime: Runtime, parents: Sequence[Record]) -> None:
+    store = runtime.store
+    ids = {child.id for child in store.waiting({parent.id: _ALL for parent in parents})}
+    # A cancellation also reaches the children that are waiting on another parent.
+    gone = [id for p in parents if p.status == CANCELLED for id in (p.id, p.batch)]
+    ids.update(child for _, child in family.links(store, gone))
+    for chunk in chunks(sorted(ids), FULL_PAGE):
+        settle(runtime, [child for child in store.get(chunk) if child.status in (HELD, BLOCKED)])
+
+
+def _place(runtime: Runtime, children: Sequence[Record]) -> None:
+    store = runtime.store
+    while children:
+        now = runtime.now()
+        verdicts = _judge(store, children)
+        moves = {c.id: move for c in children if (move := _move(c, verdicts[c.id], now))}
+        again = write(store, list(moves.values()))
+        for child in children:
+            if child.id in moves and child.id not in again:
+                apply(moves[child.id], child)
+                if child.status == CANCELLED:
+                    signals.job_cancelled.notify(runtime.app, job=Job(runtime, child))
+        # The child names its parent before the parent is watched, so whoever wakes finds it.
+        waits = [
+            (child, parent)
+            for child in children
+            if child.status == HELD and child.id not in again
+            if (parent := verdicts[child.id].waits_on)
+        ]
+        moved_on = write(store, list({p.id: guarded(p, watched=True) for _, p in waits}.values()))
+        again |= {child.id for child, parent in waits if parent.id in moved_on}
+        blocks = [guarded(child, status=BLOCKED) for child, _ in waits if child.id not in again]
+        again |= write(store, blocks)
+        children = [c for c in store.get(list(again)) if c.status == HELD or c.status == BLOCKED]
+
+
+def _move(child: Record, verdict: Verdict, now: float) -> Change | None:
+    if verdict.doomed:
+        return outcomes.cancelled(child, now, verdict.reason)
+    if verdict.waits_on is None:
+        due_at = max(child.due_at, now) if child.waits_on else child.due_at
+        status = outcomes.waiting_status(due_at, now)
+        return guarded(child, status=status, due_at=due_at, at=due_at, waits_on="", reason="")
+    if child.waits_on != verdict.waits_on.id:
+        parent = verdict.waits_on.id
+        return guarded(
+            child, status=HELD, waits_on=parent, reason=verdict.reason, token=new_token()
+        )
+    return guarded(child, reason=verdict.reason) if child.reason != verdict.reason else None
+
+
+def _judge(store: Store, children: Sequence[Record]) -> dict[str, Verdict]:
+    # Children of a fan-out share their parents, which are then looked at once.
+    siblings: dict[tuple[tuple[str, bool], ...], list[Record]] = {}
+    for child in children:
+        details = read_details(child)
+        needs = [(id, True) for id in details.after]
+        needs += [(id, False) for id in details.after_finished]
+        siblings.setdefault(() if child.started_at else tuple(needs), []).append(child)
+    found = resolve(store, [id for named in siblings for id, _ in named], bodies=False)
+    verdicts: dict[str, Verdict] = {}
+    links: list[tuple[str, str]] = []
+    for named, group in siblings.items():
+        parents = [parent for need in named for parent in _parents(store, found, *need)]
+        verdicts.update(dict.fromkeys((child.id for child in group), judge(parents)))
+        links += [(id, child.id) for child in group if not child.waits_on for id, _ in named]
+        survivors = [p.record.id for p in parents if p.record and p.record.id != p.id]
+        links += [(id, child.id) for child in group for id in survivors]
+    family.link(store, links)
+    return verdicts
+
+
+def _parents(
+    store: Store, found: Mapping[str, Record], id: str, must_succeed: bool
+) -> Iterator[Parent]:
+    """The job itself, or those members of a batch that settle the matter."""
+    record = found.get(id)
+    if record is None or record.status != BATCH:
+        yield Parent(id, record, must_succeed)
+        return
+    if any(read_details(header).dropped for header in store.get([id])):
+        yield Parent(id, None, must_succeed)
+    while True:
+        # One count, since a member could slip between two separate probes.
+        present = {count.status for count in store.count(id)}
+        telling = [status for status in (*UNFINISHED, FAILED, CANCELLED) if status in present]
+        members = [store.find(Query([status], batch=id), 1, bodies=False) for status in telling]
+        if all(members) or any(member.status in UNFINISHED for m in members for member in m):
+            break
+    yield from (Parent(member.id, member, must_succeed) for m in members for member in m)
+    if MERGED in present:
+        merged = family.member_ids(store, id, [MERGED])
+        survivors = resolve(store, merged, bodies=False)
+        yield from (Parent(member, survivors.get(member), must_succeed) for member in merged)

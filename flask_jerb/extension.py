@@ -1,0 +1,194 @@
+"""``Jerb``, the facade. It delegates, and decides nothing."""
+
+from __future__ import annotations
+
+import pkgutil
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
+
+from flask import Blueprint, Flask
+
+from .client import actions, inspection, retention
+from .client.apps import Apps
+from .client.batch import Batch
+from .client.definition import JobFunction, define
+from .client.inspection import QueueInfo
+from .client.job import Job
+from .client.middleware import Middleware, Middlewares
+from .client.presence import WorkerInfo
+from .client.registry import Registry
+from .client.runtime import Runtime
+from .errors import JerbError, to_seconds
+from .options import JobOptions
+from .records import FINISHED
+from .stores import Store
+
+if TYPE_CHECKING:
+    from .integrations.resque import Resque
+    from .worker.embedded import EmbeddedWorker
+
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
+M = TypeVar("M", bound=Middleware)
+
+
+class Jerb:
+    """Background jobs for one or more Flask apps."""
+
+    def __init__(self, app: Flask | None = None, *, state: Any = None) -> None:
+        #: The job functions, by name.
+        self.registry = Registry()
+        self._apps = Apps()
+        self._middlewares = Middlewares(self._apps)
+        self._state = state
+        if app is not None:
+            self.init_app(app)
+
+    def init_app(self, app: Flask, *, state: Any = None) -> None:
+        """Check the app's settings. This connects to nothing and starts nothing."""
+        self._apps.add(Runtime(app, self.registry, self._state if state is None else state))
+        app.cli.add_command(pkgutil.resolve_name("flask_jerb.cli:jerb"))
+
+    @property
+    def state(self) -> Any:
+        """The object given as ``state`` for the current app."""
+        return self._apps.current().state
+
+    @property
+    def store(self) -> Store:
+        """The current app's store."""
+        return self._apps.current().store
+
+    # Defining
+
+    @overload
+    def job(self, function: Callable[P, R], /) -> JobFunction[P, R]: ...
+
+    @overload
+    def job(
+        self, *, name: str | None = None, aliases: Iterable[str] = (), **options: Unpack[JobOptions]
+    ) -> Callable[[Callable[P, R]], JobFunction[P, R]]: ...
+
+    def job(self, function: Any = None, /, **options: Any) -> Any:  # type: ignore[misc]
+        """Register a function as a job."""
+        if function is None:
+            return lambda function: self.job(function, **options)
+        return define(self.registry, self._apps, function, **options)
+
+    def middleware(self, function: M) -> M:
+        """Run a generator around every job. The first one defined is the outermost."""
+        self._middlewares.add(function)
+        return function
+
+    def register_type(
+        self, cls: type[T], dump: Callable[[T], Any], load: Callable[[Any], T]
+    ) -> None:
+        """Let instances of a class be arguments and results, by way of a value that can be."""
+        self.registry.codec.register_type(cls, dump, load)
+
+    def batch(self) -> Batch:
+        """A context manager whose jobs are stored together on exit, or not at all."""
+        return Batch.new(self._apps.current())
+
+    # Inspecting
+
+    def get(self, id: str) -> Job[Any] | None:
+        return inspection.get(self._apps.current(), id)
+
+    def get_batch(self, id: str) -> Batch | None:
+        return inspection.get_batch(self._apps.current(), id)
+
+    def jobs(
+        self,
+        status: str | Iterable[str] | None = None,
+        queue: str | None = None,
+        name: str | None = None,
+        limit: int | None = 100,
+    ) -> list[Job[Any]]:
+        """The jobs that match, latest first. ``limit=None`` returns them all."""
+        return inspection.jobs(self._apps.current(), inspection.query(status, queue, name), limit)
+
+    def stats(self) -> dict[str, int]:
+        """How many jobs have each status."""
+        return inspection.stats(self._apps.current())
+
+    def queues(self) -> list[QueueInfo]:
+        return inspection.queues(self._apps.current())
+
+    def workers(self) -> list[WorkerInfo]:
+        """The live worker processes."""
+        return inspection.workers(self._apps.current())
+
+    # Managing
+
+    def pause(self, queue: str) -> None:
+        """No worker starts a job from this queue until it is resumed."""
+        inspection.set_paused(self._apps.current(), queue, True)
+
+    def resume(self, queue: str) -> None:
+        inspection.set_paused(self._apps.current(), queue, False)
+
+    def run_now(self, id: str | Job[Any]) -> bool:
+        """Make a waiting job due, or run a finished one again. False if there was nothing to do."""
+        return actions.for_one(self._apps.current(), actions.run_now, id)
+
+    def cancel(self, id: str | Job[Any] | Batch) -> bool:
+        """Cancel a job, even a running one, or a batch. False if there was nothing to cancel."""
+        if batch := inspection.get_batch(self._apps.current(), id):
+            return bool(batch.cancel())
+        return actions.for_one(self._apps.current(), actions.cancel, id)
+
+    def delete(self, id: str | Job[Any]) -> bool:
+        """Remove a job, stopping it if it runs. False if there is no such job."""
+        return actions.for_one(self._apps.current(), actions.delete, id)
+
+    def cleanup(self, older_than: float | timedelta, status: str | Iterable[str] = FINISHED) -> int:
+        """Remove the jobs that finished longer ago than that, and return how many."""
+        seconds, statuses = to_seconds(older_than, "cleanup"), inspection.read_statuses(status)
+        return sum(retention.cleanup(self._apps.current(), seconds, statuses))
+
+    def clear(self) -> None:
+        """Remove everything that Jerb has stored for the current app."""
+        self._apps.current().store.clear()
+
+    # Ways in. They sit above this module, and are imported only when asked for.
+
+    def dashboard(
+        self, *, authorize: Callable[[], Any] | None = None, read_only: bool = False
+    ) -> Blueprint:
+        """The dashboard and JSON API. Only ``True`` from ``authorize()`` admits a request."""
+        from .dashboard import create_blueprint
+
+        return create_blueprint(self._apps, authorize, read_only)
+
+    @property
+    def resque(self) -> Resque:
+        """Sends jobs to the Resque server named in ``JERB_RESQUE``."""
+        from .integrations.resque import client_for
+
+        return client_for(self._apps.current())
+
+    # Running
+
+    def drain(self, *, advance: float | timedelta = 0, raise_errors: bool = True) -> int:
+        """Run all due jobs here and now, and return how many attempts that took."""
+        from .worker.drain import drain
+
+        return drain(self._apps.current(), to_seconds(advance, "advance"), raise_errors)
+
+    def start(
+        self, *, queues: Sequence[str] | None = None, concurrency: int | None = None
+    ) -> EmbeddedWorker:
+        """Run the pools inside this process, which gevent must have patched."""
+        monkey = sys.modules.get("gevent.monkey")
+        if monkey is None or not all(map(monkey.is_module_patched, ("socket", "threading"))):
+            raise JerbError(
+                "jerb.start() needs a process that gevent has patched. Run `flask jerb worker`, or"
+                " put `from gevent import monkey; monkey.patch_all()` on your script's first line."
+            )
+        from .worker.embedded import start
+
+        return start(self._apps.current(), queues, concurrency)

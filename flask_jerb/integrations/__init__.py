@@ -1,0 +1,1 @@
+"""Ties to other systems. Each needs only what its extra installs."""

@@ -1,0 +1,185 @@
+"""Every move of a job from one status to another, as a guarded change."""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from .. import backoff
+from ..details import Details, read_details, write_details
+from ..errors import Fail, JerbError, Retry, Snooze
+from ..ids import new_token
+from ..options import Options
+from ..records import (
+    BLOCKED,
+    CANCELLED,
+    FAILED,
+    FINISHED,
+    HELD,
+    READY,
+    RETRYING,
+    RUNNING,
+    SCHEDULED,
+    SUCCEEDED,
+    Change,
+    Record,
+    guarded,
+    is_job,
+)
+from . import failures
+
+#: The first failure and the latest ones are kept, so that endless retries stay small.
+MAX_ERRORS = 100
+#: One crash is usually the machine's doing; isolating all its jobs would be slow.
+CRASHES_TO_ISOLATE = 2
+MAX_CRASHES_ALONE = 2
+#: For a job that takes the whole machine down, and so is never seen to crash alone.
+MAX_CRASHES = 20
+#: Seconds until a job is offered again after a worker could not run it.
+POSTPONEMENT = 5.0
+
+
+class JobCrashed(JerbError):
+    """The job's process died under it, again and again."""
+
+
+def waiting_status(due_at: float, now: float) -> str:
+    return READY if due_at <= now else SCHEDULED
+
+
+def succeeded(record: Record, now: float, result: str) -> Change:
+    change = Change(record.id, record.status, record.token, SUCCEEDED, now, result or None)
+    if record.key:
+        change.key = ""
+    if record.reason:
+        change.reason = ""
+    return change
+
+
+def raised(
+    record: Record,
+    details: Details,
+    options: Options,
+    error: BaseException,
+    now: float,
+    *,
+    final: bool = False,
+) -> Change:
+    """What an attempt's exception leads to: a later run, a retry, or the end."""
+    if isinstance(error, Snooze):
+        return _requeue(record, SCHEDULED, now + error.seconds, now, "Snoozed")
+    details = replace(
+        details, spent=details.spent + 1, errors=[*details.errors], crashes=0, crashes_alone=0
+    )
+    reason = note_error(details, error, details.spent, now)
+    asked = isinstance(error, Retry)
+    hopeless = final or (not asked and isinstance(error, (Fail, *options.fail_on)))
+    if hopeless or details.spent > options.retries:
+        change = guarded(record, status=FAILED, at=now, key="", reason=reason)
+    else:
+        delay = error.after if isinstance(error, Retry) else None
+        if delay is None:
+            delay = backoff.delay_for(options.backoff, details.spent)
+        change = _requeue(record, RETRYING, now + delay, now, reason)
+    change.details = write_details(details)
+    return change
+
+
+def note_error(details: Details, error: BaseException, attempt: int, now: float) -> str:
+    """Add the error to the job's list, and return it in one line."""
+    failure = failures.describe(error, attempt, now)
+    details.errors.append(failure)
+    del details.errors[1 : max(1, len(details.errors) - MAX_ERRORS + 1)]
+    return failures.reason(failure.summary)
+
+
+def handed_back(record: Record) -> Change:
+    """Ready again in its old place, at no cost."""
+    return guarded(record, status=READY)
+
+
+def parked(record: Record, gate: str, reason: str) -> Change:
+    """Held back by a limit or a rate. It keeps its due time, and so its place in line."""
+    return guarded(record, status=BLOCKED, waits_on=gate, reason=failures.reason(reason))
+
+
+def unparked(record: Record) -> Change:
+    return guarded(record, status=READY, waits_on="", reason="")
+
+
+def postponed(record: Record, now: float, reason: str) -> Change:
+    return _requeue(record, SCHEDULED, now + POSTPONEMENT, now, reason)
+
+
+def crashed(record: Record, now: float, cause: str, *, alone: bool = False) -> Change:
+    """A crash spends no attempt. Only a job that keeps crashing fails."""
+    details = read_details(record)
+    details.crashes += 1
+    details.crashes_alone += alone
+    if details.crashes_alone >= MAX_CRASHES_ALONE or details.crashes >= MAX_CRASHES:
+        error = JobCrashed(f"its process crashed {details.crashes} times; the last time it {cause}")
+        return raised(record, details, Options(), error, now, final=True)
+    return guarded(record, status=READY, details=write_details(details))
+
+
+def is_suspect(details: Details) -> bool:
+    return details.crashes >= CRASHES_TO_ISOLATE
+
+
+def cancelled(record: Record, now: float, reason: str) -> Change:
+    return guarded(
+        record,
+        status=CANCELLED,
+        at=now,
+        key="",
+        waits_on="",
+        watched=True,
+        reason=failures.reason(reason),
+    )
+
+
+def rerun(record: Record, now: float) -> Change | None:
+    """What ``run_now`` does. A job that is ready or running is left alone."""
+    if record.status in (READY, RUNNING) or not is_job(record):
+        return None
+    change = guarded(record, status=READY, due_at=now, at=now, waits_on="", reason="")
+    change.token = new_token()
+    details = read_details(record)
+    if record.status in FINISHED:
+        details.spent += record.status == SUCCEEDED
+        change.details, change.result = write_details(details), ""
+        # Children may have stayed blocked on it since it failed.
+        change.watched = True
+        if wants_key(record, details) or has_parents(record, details):
+            change.status = HELD
+    return change
+
+
+def brought_forward(record: Record, due_at: float, now: float) -> Change | None:
+    """A twin that absorbs a call is due at the earlier of the two times."""
+    if record.status not in (SCHEDULED, RETRYING, HELD, BLOCKED) or record.due_at <= due_at:
+        return None
+    change = guarded(record, due_at=due_at, at=due_at, token=new_token())
+    if record.status in (SCHEDULED, RETRYING) and due_at <= now:
+        change.status = READY
+    return change
+
+
+def wants_key(record: Record, details: Details) -> bool:
+    return (
+        bool(details.key) and not record.key and (details.until_finished or not record.started_at)
+    )
+
+
+def has_parents(record: Record, details: Details) -> bool:
+    """Parents only hold back a job's first start."""
+    return bool(details.after or details.after_finished) and not record.started_at
+
+
+def _requeue(record: Record, status: str, due_at: float, now: float, reason: str) -> Change:
+    return guarded(
+        record,
+        status=status if due_at > now else READY,
+        due_at=max(due_at, now),
+        at=max(due_at, now),
+        reason=failures.reason(reason),
+    )

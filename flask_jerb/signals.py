@@ -1,0 +1,44 @@
+"""Signals. The sender is the app, and receivers run in the order in which they were connected."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator
+from typing import Any
+from weakref import ref
+
+from blinker import NamedSignal
+
+from .log import logger
+
+
+class Signal(NamedSignal):
+    def receivers_for(self, sender: Any) -> Generator[Callable[..., Any], None, None]:
+        # blinker walks a set; its `receivers` dict has the order of connection.
+        wanted = list(super().receivers_for(sender))
+        for entry in list(self.receivers.values()):
+            receiver = entry() if isinstance(entry, ref) else entry
+            if receiver is not None and receiver in wanted:
+                yield receiver
+
+    def notify(self, sender: Any, **kwargs: Any) -> None:
+        """Send to receivers that only observe: one that raises is logged, and the rest run."""
+        if not self.receivers or self.is_muted:
+            return
+        for receiver in self.receivers_for(sender):
+            try:
+                sender.ensure_sync(receiver)(sender, **kwargs)
+            except (Exception, SystemExit):
+                logger.exception("A receiver of %s raised", self.name)
+
+
+job_enqueuing = Signal("job_enqueuing")
+job_enqueued = Signal("job_enqueued")
+job_started = Signal("job_started")
+job_running = Signal("job_running")
+job_succeeded = Signal("job_succeeded")
+job_retrying = Signal("job_retrying")
+job_failed = Signal("job_failed")
+job_cancelled = Signal("job_cancelled")
+schedule_fired = Signal("schedule_fired")
+worker_started = Signal("worker_started")
+worker_stopping = Signal("worker_stopping")

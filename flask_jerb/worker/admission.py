@@ -1,0 +1,134 @@
+"""Taking a claimed job through its limit and its rate."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import inspect
+import threading
+import time
+from collections.abc import Callable, Sequence
+from enum import Enum
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+from ..client import gates
+from ..client.gates import Ticket
+from ..codec import CallCodec, Codec
+from ..errors import JobInterrupted
+from ..options import Limit, Options, Rate
+from ..policy.limits import start_allowance
+from ..records import Record
+from .outages import Outages
+
+if TYPE_CHECKING:
+    from ..client.definition import JobFunction
+    from ..client.runtime import Runtime
+
+
+class HeldBack(BaseException):
+    """There is no room for the job yet."""
+
+    def __init__(self, gate: str, reason: str) -> None:
+        self.gate, self.reason = gate, reason
+
+
+class _Line:
+    """Whoever gets the lock decides for all who are waiting, so requests go in batches."""
+
+    def __init__(self) -> None:
+        self.waiting: list[Ticket] = []
+        self.lock = threading.Lock()
+
+
+_lines: WeakKeyDictionary[Runtime, _Line] = WeakKeyDictionary()
+
+
+class Admission:
+    def __init__(self, runtime: Runtime, record: Record) -> None:
+        self._runtime = runtime
+        self._record = record
+        self.tickets: list[Ticket] = []
+
+    def enter(
+        self,
+        function: JobFunction[..., Any],
+        options: Options,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+    ) -> None:
+        # The limit comes first: its slot is free again at once if the rate then says no.
+        for bound in filter(None, (options.limit, options.rate)):
+            key = bound.key and _key(bound.key, function.function, args, kwargs)
+            ticket = Ticket(self._record, self._gate(bound, function.name, key), bound.n)
+            if isinstance(bound, Rate):
+                ticket.per, ticket.allowance = bound.per, start_allowance(bound.per)
+            self.tickets.append(ticket)
+            if not self._ask(ticket):
+                raise HeldBack(ticket.gate, _describe(bound))
+
+    def confirm(self) -> None:
+        """A job that is later than its rate was told has its start counted afresh."""
+        ticket = self.tickets[-1]
+        while self._runtime.clock.estimate() > ticket.start_by:
+            ticket.allowance = min(ticket.allowance * 2, 10)
+            if not self._ask(ticket):
+                time.sleep(min(ticket.per / 10, 1))
+
+    def _ask(self, ticket: Ticket) -> bool:
+        line = _lines.get(self._runtime) or _lines.setdefault(self._runtime, _Line())
+        ticket.granted = None
+        line.waiting.append(ticket)
+        # Lets the jobs that were claimed with this one get in line.
+        time.sleep(0)
+        with line.lock:
+            if ticket in line.waiting:
+                batch, line.waiting = line.waiting, []
+                with Outages():
+                    gates.admit(self._runtime, batch)
+        if ticket.granted is None:
+            raise JobInterrupted("The store did not say whether its limit has room.")
+        return ticket.granted
+
+    def _gate(self, bound: Limit | Rate, job_name: str, key: object) -> str:
+        if key is not None:
+            value = key.value if isinstance(key, Enum) else key
+            key = _key_codec(self._runtime.codec).encode((value,), {}, True).fingerprint
+        # Rates that share a name but not a period count apart, as "10 a second, 100 a minute".
+        identity = ascii((bound.name, bound.name or job_name, getattr(bound, "per", 0), key))
+        digest = hashlib.blake2b(identity.encode(), digest_size=12).hexdigest()
+        return f"{type(bound).__name__.lower()}:{digest}"
+
+
+@functools.lru_cache(8)
+def _key_codec(codec: Codec) -> CallCodec:
+    def limit_or_rate(key):  # type: ignore[no-untyped-def]
+        pass
+
+    return CallCodec(codec, limit_or_rate)
+
+
+_signature = functools.lru_cache(1024)(inspect.signature)
+
+
+def _key(
+    key: Callable[..., object], job: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+) -> object:
+    """Call ``key`` with the arguments that it names, or else with all of them."""
+    call = _signature(job).bind(*args, **kwargs)
+    call.apply_defaults()
+    given = call.arguments | call.kwargs
+    wanted = () if isinstance(key, type) else _signature(key).parameters.values()
+    if wanted and all(p.name in given and p.kind in _NAMED for p in wanted):
+        return key(**{parameter.name: given[parameter.name] for parameter in wanted})
+    return key(*call.args, **call.kwargs)
+
+
+_NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+
+
+def _describe(bound: Limit | Rate) -> str:
+    name = f" {bound.name!r}" if bound.name else ""
+    if isinstance(bound, Rate):
+        return f"Waits for the rate{name} of {bound.n} in {bound.per:g} s"
+    return f"Waits for the limit{name} of {bound.n} at once"

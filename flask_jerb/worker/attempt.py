@@ -1,0 +1,223 @@
+"""One run of one job, from its claim to its outcome. Workers and ``drain`` share it."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from contextvars import Context
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from .. import signals
+from ..client.current import RunningJob, Scribe, running
+from ..details import parse_details, write_details
+from ..errors import DecodeError, Fail, JobInterrupted, JobTimeout
+from ..log import logger
+from ..options import Options
+from ..policy import outcomes
+from ..records import Change, Record
+from . import reporting
+from .admission import Admission, HeldBack
+
+if TYPE_CHECKING:
+    from ..client.definition import JobFunction
+    from ..client.runtime import Runtime
+
+#: Seconds that receivers, middleware and teardown get on each side of the job itself.
+OVERHEAD_LIMIT = 300.0
+_DEFAULTS = Options()
+
+
+class Attempt:
+    __slots__ = (
+        "admission",
+        "deadline",
+        "error",
+        "function",
+        "gates",
+        "greenlet",
+        "interruptible",
+        "job",
+        "options",
+        "outcome",
+        "record",
+        "runtime",
+        "stop",
+        "stopped_at",
+        "timer",
+    )
+
+    def __init__(self, runtime: Runtime, record: Record, scribe: Scribe, timer: Timer) -> None:
+        self.runtime = runtime
+        self.record = record
+        self.timer = timer
+        self.job = RunningJob(runtime, record, scribe)
+        self.function = runtime.registry.by_any_name.get(record.name)
+        self.options = runtime.options(self.function) if self.function else _DEFAULTS
+        if record.details and (given := self.job.details.options):
+            timeout = given.get("timeout", self.options.timeout) or math.inf
+            self.options = replace(self.options, **{**given, "timeout": timeout})  # type: ignore[arg-type]
+        #: On the monotonic clock.
+        self.deadline = math.inf
+        #: Whether the job's own code is running, so that an exception may be raised into it.
+        self.interruptible = False
+        #: Why it has been told to stop, and when it first was.
+        self.stop: JobInterrupted | None = None
+        self.stopped_at = 0.0
+        self.greenlet: Any = None
+        self.error: BaseException | None = None
+        self.admission: Admission | None = None
+        #: The limits and rates that may have room for another job once the outcome is written.
+        self.gates: Sequence[str] = ()
+        self.outcome: Change
+
+    @property
+    def wants_isolation(self) -> bool:
+        suspect = bool(self.record.details) and outcomes.is_suspect(self.job.details)
+        return self.function is not None and (self.options.isolated or suspect)
+
+    def run(self) -> None:
+        """Leave the change to write in ``outcome``. Nothing that a job does escapes."""
+        if self.function is None:
+            self.outcome = reporting.unknown(self.record, self.runtime.clock.estimate())
+        else:
+            # An empty context, so that nothing passes from one job to the next.
+            Context().run(self._run_in_app, self.function)
+
+    def timed_out(self) -> JobTimeout:
+        return JobTimeout(f"The job ran for longer than its timeout of {self.options.timeout:g} s.")
+
+    def _run_in_app(self, function: JobFunction[..., Any]) -> None:
+        running.set(self.job)
+        self._allow(OVERHEAD_LIMIT)
+        context = self.runtime.app.app_context()
+        try:
+            context.push()
+            self.outcome = self._turned_away() or self._succeeded(function, self._perform(function))
+        except HeldBack as held:
+            self.outcome = outcomes.parked(self.record, held.gate, held.reason)
+        except BaseException as error:
+            self.outcome = self._ended_by(error)
+        if self.admission is not None:
+            self.gates = [ticket.gate for ticket in self.admission.tickets]
+        if self.job.edited and self.outcome.details is None:
+            self.outcome.details = write_details(self.job.details)
+        reporting.announce(self.job, self.outcome, self.error)
+        try:
+            context.pop(self.error)
+        except BaseException:
+            logger.exception("A teardown function raised after the job %s", self.record.name)
+
+    def _turned_away(self) -> Change | None:
+        expires = self.options.expires
+        if expires is not None and self.record.started_at - self.record.due_at > expires:
+            reason = f"Expired: not started within {expires:g} s of its due time"
+            return outcomes.cancelled(self.record, self.runtime.clock.estimate(), reason)
+        return None
+
+    def _perform(self, function: JobFunction[..., Any]) -> Any:
+        app, job = self.runtime.app, self.job
+        args, kwargs = self._arguments(function)
+        if self.options.limit or self.options.rate:
+            self.admission = Admission(self.runtime, self.record)
+            self.admission.enter(function, self.options, args, kwargs)
+        if self.record.key and not job.details.until_finished:
+            self._release_key()
+        signals.job_started.notify(app, job=job)
+        if not signals.job_running.receivers:
+            return self._call(function, args, kwargs)
+        with ExitStack() as stack:
+            for _, manager in signals.job_running.send(app, job=job):
+                if manager is not None:
+                    stack.enter_context(manager)
+            return self._call(function, args, kwargs)
+        # Middleware swallowed the job's exception. It cannot undo a timeout or a stop.
+        if self.stop is not None:
+            raise self.stop
+        return None
+
+    def _arguments(self, function: JobFunction[..., Any]) -> tuple[Sequence[Any], dict[str, Any]]:
+        try:
+            if self.record.details and not self.job.details.spent:
+                parse_details(self.record.details)
+            return function.codec.decode(self.record.payload)
+        except DecodeError as error:
+            raise _Unreadable(error) from None
+
+    def _release_key(self) -> None:
+        """From here on, an equal call has to run again, since this run may miss its cause."""
+        self._allow(math.inf)
+        self.record.key = ""
+        if not self.job.scribe.save(self.job, None):
+            raise JobInterrupted("The job was cancelled before it started.")
+        self._allow(OVERHEAD_LIMIT)
+
+    def _call(
+        self, function: JobFunction[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        if self.admission is not None:
+            self.admission.confirm()
+        self._allow(self.options.timeout)
+        try:
+            self.interruptible = True
+            if self.stop is None:
+                result = function.function(*args, **kwargs)
+        finally:
+            self.interruptible = False
+            self._allow(OVERHEAD_LIMIT)
+        # A job that swallowed the exception has still been stopped.
+        if self.stop is not None:
+            raise self.stop
+        if result is not None:
+            _refuse_unrun(result)
+        return result
+
+    def _succeeded(self, function: JobFunction[..., Any], result: Any) -> Change:
+        now = self.runtime.clock.estimate()
+        try:
+            text = "" if result is None else function.codec.encode_result(result)
+        except Exception as error:
+            # The work is done, and must not run again for the sake of its result.
+            change = outcomes.succeeded(self.record, now, "")
+            change.reason = outcomes.note_error(self.job.details, error, self.job.attempt, now)
+            self.job.edited = True
+            return change
+        return outcomes.succeeded(self.record, now, text)
+
+    def _ended_by(self, error: BaseException) -> Change:
+        final = isinstance(error, _Unreadable)
+        if final:
+            error = error.args[0]
+        elif self.stop is not None and not isinstance(error, type(self.stop)):
+            self.stop.__context__, error = error, self.stop
+        self.error = error
+        if type(error) is JobInterrupted:
+            return outcomes.handed_back(self.record)
+        now = self.runtime.clock.estimate()
+        return outcomes.raised(self.record, self.job.details, self.options, error, now, final=final)
+
+    def _allow(self, seconds: float) -> None:
+        self.deadline = time.monotonic() + seconds
+        self.timer.show(self)
+
+
+class Timer:
+    """Told of each deadline, so that one who stands outside can enforce it."""
+
+    def show(self, attempt: Attempt | None) -> None:
+        """Nobody does in ``drain``."""
+
+
+class _Unreadable(Exception):
+    """Carries the reason why no attempt can ever read this job."""
+
+
+def _refuse_unrun(result: object) -> None:
+    if inspect.iscoroutine(result) or inspect.isgenerator(result):
+        result.close()
+    elif not inspect.isasyncgen(result):
+        return
+    raise Fail(f"The job returned a {type(result).__name__}, so its body has not run.")

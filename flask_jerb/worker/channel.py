@@ -1,0 +1,48 @@
+"""Messages between a worker process and one of its isolated processes."""
+
+from __future__ import annotations
+
+import select
+import socket
+from collections.abc import Sequence
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from ..records import Change
+
+T = TypeVar("T")
+
+
+class Report(Struct):
+    outcome: Change
+    #: The job was interrupted at some arbitrary point, so the process should not run another.
+    spoiled: bool
+    gates: Sequence[str]
+
+
+class Channel:
+    """One message at a time, each a line of JSON."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        connection.setblocking(True)
+        self._connection = connection
+        self._lines = connection.makefile("rb")
+
+    def send(self, message: object) -> None:
+        self._connection.sendall(msgspec.json.encode(message) + b"\n")
+
+    def readable(self, timeout: float) -> bool:
+        poll = select.poll()
+        poll.register(self._connection, select.POLLIN)
+        return bool(poll.poll(timeout * 1000))
+
+    def receive(self, kind: type[T]) -> T:
+        if not (line := self._lines.readline()).endswith(b"\n"):
+            raise EOFError("the other process has gone")
+        return msgspec.json.decode(line, type=kind)
+
+    def close(self) -> None:
+        self._lines.close()
+        self._connection.close()

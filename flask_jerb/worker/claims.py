@@ -1,0 +1,42 @@
+"""Comparing the jobs that a worker runs with those that the store says it holds."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+from ..client.reading import chunks, pages, write
+from ..errors import JobInterrupted
+from ..policy import outcomes
+from ..records import RUNNING
+from ..stores import Query, Store
+from .attempt import Attempt
+
+if TYPE_CHECKING:
+    from .watchdog import Watchdog
+
+#: Seconds for which a claim that got no answer may still reach a server that was frozen.
+_DOUBT = 600.0
+
+
+def stop_lost(store: Store, watchdog: Watchdog, attempts: Collection[Attempt]) -> None:
+    """Stop the jobs that were cancelled, deleted, or given to another worker."""
+    held = {
+        (record.id, record.token)
+        for ids in chunks(list({attempt.record.id for attempt in attempts}))
+        for record in store.get(ids, bodies=False)
+        if record.status == RUNNING
+    }
+    for attempt in attempts:
+        if (attempt.record.id, attempt.record.token) not in held:
+            watchdog.stop(attempt, JobInterrupted("It was cancelled, or taken over."))
+
+
+def return_strays(store: Store, doubtful: dict[str, float]) -> None:
+    """Hand back the jobs that were claimed by an exchange whose answer never came."""
+    for page in pages(store, Query([RUNNING])):
+        write(store, [outcomes.handed_back(r) for r in page if r.token in doubtful])
+    for token, at in list(doubtful.items()):
+        if time.monotonic() - at > _DOUBT:
+            del doubtful[token]

@@ -1,0 +1,151 @@
+"""The exchanges with the store: outcomes out, and a job in for each free slot."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import gevent
+from gevent.event import Event
+
+from ..ids import new_token
+from ..records import Change, Record
+from ..stores import Receipt
+from .attempt import Attempt
+from .outages import Outages
+from .pools import Pool
+
+if TYPE_CHECKING:
+    from ..client.runtime import Runtime
+
+#: A pool smaller than this gains nothing from claiming in parts.
+_SPLIT_FROM = 16
+_MOST_CLAIMS = 1000
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        runtime: Runtime,
+        worker_id: str,
+        pools: Sequence[Pool],
+        on_receipt: Callable[[Sequence[Attempt], Receipt], None],
+    ) -> None:
+        self.pools = pools
+        self.outages = Outages()
+        self.claiming = True
+        #: Tokens of claims whose answer never came, and when. They may have taken jobs.
+        self.doubtful: dict[str, float] = {}
+        #: Called when a pool has run out of queues to claim from.
+        self.on_short: Callable[[], None] = lambda: None
+        self._runtime = runtime
+        self._worker_id = worker_id
+        self._on_receipt = on_receipt
+        self._overlap = runtime.unopened_store.overlap
+        self._outbox: list[Attempt] = []
+        self._under_way = 0
+        self._work = Event()
+
+    def couriers(self) -> list[Callable[[], None]]:
+        """While one waits for the store, the jobs that another has fetched run."""
+        return [self._carry] * self._overlap
+
+    @property
+    def flushed(self) -> bool:
+        return not self._outbox and not self._under_way
+
+    @property
+    def held(self) -> int:
+        return sum(pool.size - pool.free for pool in self.pools)
+
+    def finish(self, pool: Pool, attempt: Attempt) -> None:
+        # The slot is free for the very exchange that carries this outcome.
+        pool.free += 1
+        self._outbox.append(attempt)
+        if len(self._outbox) == 1:
+            self._work.set()
+
+    def suggest(self, queues: Sequence[str] | None = None) -> None:
+        """Look for jobs in these queues, or else in those that had some last."""
+        for pool in self.pools:
+            for queue in (pool.recent,) if queues is None else queues:
+                if queue and pool.serves(queue):
+                    pool.promising[queue] = False
+        self._work.set()
+
+    def _carry(self) -> None:
+        while True:
+            self._work.clear()
+            plans = self._plan() if self.claiming else []
+            if not plans and not self._outbox:
+                self._work.wait()
+            elif not self._exchange(plans):
+                gevent.sleep(self.outages.pause)
+
+    def _plan(self) -> list[tuple[Pool, dict[str, int]]]:
+        plans = []
+        for pool in self.pools:
+            if pool.free and pool.promising:
+                part = (
+                    math.ceil(pool.size / self._overlap) if pool.size >= _SPLIT_FROM else pool.size
+                )
+                slots = min(pool.free, part, _MOST_CLAIMS)
+                wants = pool.shares.divide(slots, list(pool.promising))
+                pool.free -= slots
+                for queue in wants:
+                    if not pool.promising[queue]:
+                        del pool.promising[queue]
+                plans.append((pool, wants))
+        return plans
+
+    def _exchange(self, plans: list[tuple[Pool, dict[str, int]]]) -> bool:
+        attempts, self._outbox = self._outbox, []
+        wants = {queue: n for _, shares in plans for queue, n in shares.items()}
+        token, receipt = new_token(self._worker_id), None
+        if any(pool.free and pool.promising for pool, _ in plans):
+            self._work.set()
+        self._under_way += 1
+        with self.outages:
+            changes = _newest_changes(attempts)
+            receipt = self._runtime.store.exchange(changes, wants, token, self._runtime.now())
+        self._under_way -= 1
+        if receipt is None:
+            self._outbox[:0] = attempts
+            if wants:
+                self.doubtful[token] = time.monotonic()
+            for pool, shares in plans:
+                pool.free += sum(shares.values())
+                pool.promising.update(dict.fromkeys(shares, False))
+            return False
+        self._deliver(plans, receipt.claimed)
+        self._on_receipt(attempts, receipt)
+        return True
+
+    def _deliver(self, plans: list[tuple[Pool, dict[str, int]]], claimed: Sequence[Record]) -> None:
+        by_queue: dict[str, list[Record]] = {}
+        for record in claimed:
+            by_queue.setdefault(record.queue, []).append(record)
+        for pool, shares in plans:
+            for queue, wanted in shares.items():
+                records = by_queue.get(queue, ())
+                if records:
+                    pool.recent = queue
+                    pool.start(records)
+                if len(records) == wanted:
+                    pool.promising.setdefault(queue, True)
+                elif pool.promising.get(queue):
+                    del pool.promising[queue]
+                pool.free += wanted - len(records)
+        if plans and not claimed:
+            self.on_short()
+
+
+def _newest_changes(attempts: Sequence[Attempt]) -> list[Change]:
+    """A job that was taken from this worker and came back can have two outcomes waiting."""
+    changes = {attempt.record.id: attempt.outcome for attempt in attempts}
+    if len(changes) < len(attempts):
+        in_order = sorted(attempts, key=lambda attempt: attempt.record.started_at)
+        changes = {attempt.record.id: attempt.outcome for attempt in in_order}
+    return list(changes.values())

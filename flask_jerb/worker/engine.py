@@ -1,0 +1,218 @@
+"""A worker process's moving parts, put together. It needs gevent's patch."""
+
+from __future__ import annotations
+
+import pkgutil
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+import gevent
+
+from .. import signals
+from ..client import gates, history, workflows
+from ..client.presence import PoolInfo
+from ..errors import JobInterrupted
+from ..log import logger
+from ..policy.shares import Shares
+from ..records import Record
+from ..stores import Receipt
+from ..stores.base import DEADLINE
+from . import claims, cooperation, recovery, reporting
+from .attempt import Attempt
+from .dispatcher import Dispatcher
+from .escalation import GRACE
+from .followups import FollowUps
+from .isolation import IsolatedProcesses
+from .outages import Outages
+from .pools import Pool
+from .pulse import Pulse, Vitals
+from .scout import Scout
+from .scribe import BackgroundScribe
+from .watchdog import Watchdog
+
+if TYPE_CHECKING:
+    from ..client.runtime import Runtime
+
+_CHECK_CLAIMS = 0.5
+
+
+class Bridge(Protocol):
+    """Brings jobs in from another system."""
+
+    def run(self) -> None:
+        """Runs in a greenlet until that is killed."""
+
+    def pending(self) -> bool:
+        """Whether there is work left that ``--burst`` should wait for."""
+
+    def close(self) -> None: ...
+
+
+class Engine:
+    def __init__(
+        self,
+        runtime: Runtime,
+        worker_id: str,
+        pools: Sequence[PoolInfo],
+        pulse: Pulse,
+        on_stuck: Callable[[Attempt], None],
+    ) -> None:
+        self._runtime = runtime
+        self._id = worker_id
+        self._pulse = pulse
+        self._finished = 0
+        self._outages = Outages(quiet=True)
+        self._pools = [Pool(info, Shares(runtime.settings.queues), self._run) for info in pools]
+        self._dispatcher = Dispatcher(runtime, worker_id, self._pools, self._on_receipt)
+        self._scout = Scout(runtime, self._dispatcher)
+        self._scribe = BackgroundScribe(runtime, self._outages)
+        self._watchdog = Watchdog(pulse, self._beat, on_stuck)
+        self._isolated = IsolatedProcesses(runtime)
+        self._follow_ups = FollowUps(runtime)
+        self._history = history.Recorder(runtime)
+        self._bridge: Bridge | None = None
+        if runtime.settings.resque is not None:
+            make = pkgutil.resolve_name("flask_jerb.integrations.resque:Bridge")
+            self._bridge = make(runtime, worker_id, self._room)
+        self._loops: list[Any] = []
+        self._started_at = 0.0
+
+    def start(self) -> None:
+        cooperation.cooperate(self._runtime)
+        reporting.tag_log_records()
+        self._started_at = time.monotonic()
+        self._notify(signals.worker_started)
+        self._beat()
+        self._watchdog.start()
+        loops = [
+            *self._dispatcher.couriers(),
+            self._scout.keep_looking,
+            self._scout.listen,
+            self._follow_ups.keep_waking,
+            self._follow_ups.keep_refilling,
+            self._check_claims,
+            self._keep_history,
+            *([self._bridge.run] if self._bridge else []),
+        ]
+        self._loops = [gevent.spawn(loop) for loop in loops]
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._watchdog.running)
+
+    def is_done(self) -> bool:
+        """Whether nothing is due or running, as ``--burst`` asks."""
+        if not self._is_idle():
+            return False
+        finished = self._finished
+        with self._outages:
+            pending = (
+                recovery.may_be_abandoned(self._runtime, self._id, self._started_at)
+                or workflows.advance(self._runtime)
+                or (self._bridge is not None and self._bridge.pending())
+                or any(map(self._room, gates.waiting_queues(self._runtime.store)))
+                or self._scout.look()
+            )
+            return not pending and self._is_idle() and finished == self._finished
+        return False
+
+    def stop(self, out_of_time: Callable[[], bool]) -> None:
+        """Stop claiming, let jobs finish until ``out_of_time``, and hand back the rest."""
+        self._dispatcher.claiming = False
+        self._notify(signals.worker_stopping)
+        _wait_until(lambda: self._is_idle() or out_of_time())
+        self.hand_back(GRACE)
+        _wait_until(lambda: self._dispatcher.flushed, DEADLINE)
+        with self._outages:
+            if self._finished:
+                workflows.wake(self._runtime)
+                self._history.flush()
+        gevent.killall(self._loops, timeout=DEADLINE)
+        if self._bridge is not None:
+            self._bridge.close()
+        self._scribe.close()
+        self._watchdog.close()
+        self._isolated.close()
+        for pool in self._pools:
+            pool.close()
+
+    def hand_back(self, patience: float, but: Attempt | None = None) -> None:
+        """Stop the running jobs, and wait a little for their outcomes to be written."""
+        self._dispatcher.claiming = False
+
+        def stopped() -> bool:
+            for attempt in self._watchdog.running:
+                self._watchdog.stop(attempt, JobInterrupted("Its worker is stopping."))
+            return self._dispatcher.held <= (but is not None) and self._dispatcher.flushed
+
+        _wait_until(stopped, patience)
+
+    def _run(self, pool: Pool, record: Record) -> None:
+        attempt = Attempt(self._runtime, record, self._scribe, self._pulse)
+        self._watchdog.enter(attempt)
+        if attempt.wants_isolation:
+            self._isolated.run(attempt)
+        else:
+            attempt.run()
+        self._watchdog.leave(attempt)
+        if attempt.error is not None:
+            # The frames may hold megabytes, in cycles that the collector is slow to find.
+            traceback.clear_frames(attempt.error.__traceback__)
+            attempt.error = attempt.stop = None
+        self._finished += 1
+        self._dispatcher.finish(pool, attempt)
+
+    def _on_receipt(self, attempts: Sequence[Attempt], receipt: Receipt) -> None:
+        if receipt.watched:
+            self._follow_ups.wake_children()
+        if names := [name for attempt in attempts for name in attempt.gates]:
+            self._follow_ups.refill(names)
+        if refused := set(receipt.refused):
+            logger.debug("Outcomes not written, as their claims had ended: %s", sorted(refused))
+            attempts = [attempt for attempt in attempts if attempt.record.id not in refused]
+        self._history.add((attempt.record, attempt.outcome) for attempt in attempts)
+
+    def _keep_history(self) -> None:
+        while True:
+            gevent.sleep(history.FLUSH_INTERVAL)
+            with self._outages:
+                self._history.flush()
+
+    def _room(self, queue: str) -> int:
+        """How many more jobs from this queue could start here now."""
+        claiming = self._dispatcher.claiming
+        return sum(pool.free for pool in self._pools if claiming and pool.serves(queue))
+
+    def _check_claims(self) -> None:
+        before: set[Attempt] = set()
+        while True:
+            gevent.sleep(_CHECK_CLAIMS)
+            running = set(self._watchdog.running)
+            with self._outages:
+                # Short jobs come and go between two checks, and cost nothing here.
+                if long_running := running & before:
+                    claims.stop_lost(self._runtime.store, self._watchdog, long_running)
+                if self._dispatcher.doubtful:
+                    claims.return_strays(self._runtime.store, self._dispatcher.doubtful)
+            before = running
+            self._isolated.reap()
+
+    def _beat(self) -> None:
+        failing_since = self._dispatcher.outages.since or self._scout.outages.since
+        held = len(self._watchdog.running)
+        self._pulse.beat(Vitals(time.monotonic(), failing_since, held, self._finished))
+
+    def _is_idle(self) -> bool:
+        return not self._dispatcher.held and self._dispatcher.flushed
+
+    def _notify(self, signal: signals.Signal) -> None:
+        with self._runtime.app.app_context():
+            signal.notify(self._runtime.app)
+
+
+def _wait_until(condition: Callable[[], bool], patience: float = float("inf")) -> None:
+    deadline = time.monotonic() + patience
+    while not condition() and time.monotonic() < deadline:
+        gevent.sleep(0.01)

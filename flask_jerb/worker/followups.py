@@ -1,0 +1,59 @@
+"""What follows from written outcomes: children are woken, and limits and rates let others in."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from gevent.event import Event
+
+from ..client import gates, workflows
+from .outages import Outages
+
+if TYPE_CHECKING:
+    from ..client.runtime import Runtime
+
+#: Seconds between looks at all gates, which catch the slots that a crash or a cancel has freed.
+_SWEEP = 1.0
+
+
+class FollowUps:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._outages = Outages(quiet=True)
+        self._parents_ended = Event()
+        self._gates_changed = Event()
+        #: When to look at each gate, on the store's clock.
+        self._due: dict[str, float] = {}
+
+    def wake_children(self) -> None:
+        self._parents_ended.set()
+
+    def refill(self, names: Iterable[str]) -> None:
+        self._due.update(dict.fromkeys(names, 0.0))
+        self._gates_changed.set()
+
+    def keep_waking(self) -> None:
+        while self._parents_ended.wait():
+            self._parents_ended.clear()
+            with self._outages, self._runtime.app.app_context():
+                workflows.wake(self._runtime)
+
+    def keep_refilling(self) -> None:
+        clock, sweep_at = self._runtime.clock, 0.0
+        while True:
+            self._gates_changed.clear()
+            started, now = time.monotonic(), clock.estimate()
+            names = [name for name, due in self._due.items() if due <= now]
+            for name in names:
+                del self._due[name]
+            if (sweep := started >= sweep_at) or names:
+                with self._outages:
+                    later = gates.refill(self._runtime, None if sweep else names)
+                    for name, due in later.items():
+                        self._due[name] = min(due, self._due.get(name, due))
+                if sweep:
+                    sweep_at = started + max(_SWEEP, min(20 * (time.monotonic() - started), 5))
+            next_rate = min(self._due.values(), default=float("inf")) - clock.estimate()
+            self._gates_changed.wait(max(min(sweep_at - time.monotonic(), next_rate), 0.001))

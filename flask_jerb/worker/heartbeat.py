@@ -1,0 +1,80 @@
+"""Renewing the leases of worker processes."""
+
+from __future__ import annotations
+
+import os
+import socket
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from ..client import cells
+from ..client.presence import WORKERS, PoolInfo, WorkerInfo
+from ..stores import Swap
+
+if TYPE_CHECKING:
+    from ..client.runtime import Runtime
+
+
+def new_worker_id() -> str:
+    return os.urandom(6).hex()
+
+
+def introduce(runtime: Runtime, id: str, pid: int, pools: Sequence[PoolInfo]) -> WorkerInfo:
+    names = sorted(runtime.registry.by_any_name)
+    return WorkerInfo(id, socket.gethostname(), pid, [*pools], names, runtime.settings.lease)
+
+
+class Heartbeat:
+    def __init__(self, runtime: Runtime) -> None:
+        self.interval = min(runtime.settings.lease / 5, 2.0)
+        self._runtime = runtime
+        self._written: dict[str, str] = {}
+        self._last = self._steady_since = 0.0
+        self._retired: deque[str] = deque(maxlen=100)
+        self._lock = threading.Lock()
+
+    @property
+    def due(self) -> bool:
+        return time.monotonic() - self._last >= self.interval
+
+    @property
+    def steady_for(self) -> float:
+        """For how many seconds the store has answered without a gap."""
+        now = time.monotonic()
+        return 0.0 if self._gap(now) else now - self._steady_since
+
+    def beat(self, workers: Sequence[WorkerInfo]) -> None:
+        # A beat that is late must not bring a retired worker back.
+        with self._lock:
+            self._beat([worker for worker in workers if worker.id not in self._retired])
+
+    def retire(self, worker_id: str) -> None:
+        with self._lock:
+            self._retired.append(worker_id)
+            self._written.pop(worker_id, None)
+        cells.put(self._runtime.store, WORKERS, worker_id, None)
+
+    def _beat(self, workers: Sequence[WorkerInfo]) -> None:
+        store, now = self._runtime.store, self._runtime.now()
+        swaps = []
+        for worker in workers:
+            worker.started, worker.seen = worker.started or now, now
+            value = msgspec.json.encode(worker).decode()
+            swaps.append(Swap(WORKERS, worker.id, self._written.get(worker.id), value))
+        if not swaps:
+            store.now()
+        for swap, done in zip(swaps, store.swap_cells(swaps) if swaps else (), strict=True):
+            if not done:
+                cells.put(store, WORKERS, swap.name, swap.new)
+            self._written[swap.name] = swap.new or ""
+        if self._gap(ticks := time.monotonic()):
+            self._steady_since = ticks
+        self._last = ticks
+
+    def _gap(self, now: float) -> bool:
+        return now - self._last > 3 * self.interval

@@ -1,0 +1,58 @@
+"""The life of an isolated process: one job at a time, without gevent."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+import socket
+import sys
+import time
+from types import FrameType
+from typing import TYPE_CHECKING
+
+from .. import signals
+from ..errors import JobInterrupted
+from ..records import Record
+from . import reporting
+from .attempt import Attempt
+from .channel import Channel, Report
+from .escalation import INTERRUPT
+from .outages import Outages
+from .pulse import Pulse
+from .scribe import BackgroundScribe
+from .spawn import Role
+
+if TYPE_CHECKING:
+    from ..client.runtime import Runtime
+
+
+def serve(runtime: Runtime, role: Role) -> None:
+    pulse, channel = Pulse(role.pulse), Channel(socket.socket(fileno=role.channel))
+    outages = Outages(quiet=True)
+    scribe = BackgroundScribe(runtime, outages)
+    attempt: Attempt | None = None
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        if attempt is not None:
+            late = attempt.deadline < time.monotonic()
+            attempt.stop = attempt.timed_out() if late else JobInterrupted("It was told to stop.")
+            if attempt.interruptible:
+                raise attempt.stop
+
+    signal.signal(INTERRUPT, interrupt)
+    # Its parent decides when a job has to stop.
+    signal.signal(signal.SIGTERM, lambda number, frame: None)
+    reporting.tag_log_records()
+    with runtime.app.app_context():
+        signals.worker_started.notify(runtime.app)
+    channel.send(True)
+    with contextlib.suppress(EOFError):
+        while record := channel.receive(Record):
+            with outages:
+                runtime.now()
+            attempt = Attempt(runtime, record, scribe, pulse)
+            attempt.run()
+            pulse.show(None)
+            sys.stdout.flush()
+            report, attempt = Report(attempt.outcome, attempt.stop is not None, attempt.gates), None
+            channel.send(report)

@@ -1,0 +1,131 @@
+"""A small pool of one-slot processes, for jobs that block and jobs that may crash."""
+
+from __future__ import annotations
+
+import os
+import socket
+import time
+from typing import TYPE_CHECKING
+
+from gevent.lock import BoundedSemaphore
+
+from ..errors import JobInterrupted, JobTimeout
+from ..log import logger
+from ..policy import outcomes
+from ..records import Change
+from . import recovery
+from .attempt import Attempt
+from .channel import Channel, Report
+from .escalation import GRACE, INTERRUPT
+from .spawn import Child
+
+if TYPE_CHECKING:
+    from ..client.runtime import Runtime
+
+#: Seconds after which an unused process gives its memory back.
+_IDLE = 300.0
+_BOOT_LIMIT = 300.0
+_POLL = 0.1
+
+
+class _Process(Child):
+    def __init__(self) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            super().__init__(channel=theirs.fileno())
+        self.channel = Channel(ours)
+        self.used_at = time.monotonic()
+
+    def kill(self) -> None:
+        super().kill()
+        self.channel.close()
+
+
+class IsolatedProcesses:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._room = BoundedSemaphore(max(os.cpu_count() or 1, 4))
+        self._idle: list[_Process] = []
+
+    def run(self, attempt: Attempt) -> None:
+        """Like ``attempt.run()``, but only waiting happens in this process."""
+        while not self._room.acquire(timeout=_POLL):
+            if attempt.stop is not None:
+                attempt.outcome = outcomes.handed_back(attempt.record)
+                return
+        try:
+            attempt.outcome = self._run(attempt)
+        except JobInterrupted:
+            attempt.outcome = outcomes.handed_back(attempt.record)
+        except (OSError, EOFError) as error:
+            logger.error("No process could be started for %s: %r", attempt.record.name, error)
+            now, reason = self._runtime.clock.estimate(), "No process could be started for it"
+            attempt.outcome = outcomes.postponed(attempt.record, now, reason)
+        finally:
+            self._room.release()
+
+    def reap(self) -> None:
+        if self._idle and time.monotonic() - self._idle[0].used_at > _IDLE:
+            self._idle.pop(0).kill()
+
+    def close(self) -> None:
+        idle, self._idle = self._idle, []
+        for process in idle:
+            process.kill()
+
+    def _run(self, attempt: Attempt) -> Change:
+        process = self._ready_process(attempt)
+        try:
+            process.channel.send(attempt.record)
+            report = self._await(process, attempt)
+        except (OSError, EOFError):
+            process.kill()
+            if attempt.stop is not None:
+                raise attempt.stop from None
+            return recovery.crashed(self._runtime, attempt.record, process.fate, alone=True)
+        except JobInterrupted as stop:
+            process.kill()
+            if not isinstance(stop, JobTimeout):
+                raise
+            return recovery.timed_out(self._runtime, attempt.record)
+        if report.spoiled:
+            process.kill()
+        else:
+            process.used_at = time.monotonic()
+            self._idle.append(process)
+        attempt.gates = report.gates
+        return report.outcome
+
+    def _ready_process(self, attempt: Attempt) -> _Process:
+        while self._idle:
+            if (process := self._idle.pop()).process.poll() is None:
+                return process
+            process.kill()
+        process = _Process()
+        try:
+            while not process.channel.readable(_POLL):
+                if attempt.stop is not None:
+                    raise attempt.stop
+                if time.monotonic() - process.used_at > _BOOT_LIMIT:
+                    raise TimeoutError("the app did not load")
+            process.channel.receive(bool)
+        except BaseException:
+            process.kill()
+            raise
+        return process
+
+    def _await(self, process: _Process, attempt: Attempt) -> Report:
+        told_at = None
+        while not process.channel.readable(_POLL):
+            if process.process.poll() is not None:
+                raise EOFError
+            now = time.monotonic()
+            stop = attempt.timed_out() if process.pulse.job[1] < now else attempt.stop
+            if stop is None:
+                continue
+            if told_at is None:
+                told_at = now
+                process.send(INTERRUPT)
+            elif now - told_at > GRACE - 1:
+                raise stop
+        return process.channel.receive(Report)

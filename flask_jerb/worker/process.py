@@ -1,0 +1,75 @@
+"""The life of a worker process under its supervisor."""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import gevent
+from gevent.event import Event
+
+from ..client.presence import PoolInfo
+from ..errors import JobTimeout
+from ..log import logger
+from .attempt import Attempt
+from .engine import Engine
+from .escalation import EXIT_STUCK, HURRY, RETIRE
+from .pulse import Pulse
+from .spawn import Role
+
+if TYPE_CHECKING:
+    from ..client.runtime import Runtime
+
+
+class Process:
+    def __init__(self, runtime: Runtime, role: Role, pools: Sequence[PoolInfo]) -> None:
+        self._allowed = runtime.settings.shutdown_timeout
+        self._pulse = Pulse(role.pulse)
+        self._engine = Engine(runtime, role.worker_id, pools, self._pulse, self._on_stuck)
+        self._stopping = Event()
+        self._deadline = math.inf
+        self._giving_up = False
+
+    def run(self, *, burst: bool) -> None:
+        # Each may come twice: from the supervisor, and as a member of its process group.
+        gevent.signal_handler(signal.SIGTERM, self._stop_within, self._allowed)
+        gevent.signal_handler(RETIRE, self._stop_within, math.inf)
+        gevent.signal_handler(HURRY, self._stop_within, 0)
+        signal.signal(signal.SIGHUP, lambda number, frame: None)
+        self._engine.start()
+        while not self._stopping.wait(0.05 if burst else None) and not self._engine.is_done():
+            pass
+        self._engine.stop(lambda: time.monotonic() >= self._deadline)
+        if self._engine.busy:
+            _exit(EXIT_STUCK)
+
+    def _stop_within(self, seconds: float) -> None:
+        self._deadline = min(self._deadline, time.monotonic() + seconds)
+        self._stopping.set()
+
+    def _on_stuck(self, attempt: Attempt) -> None:
+        if not self._giving_up:
+            self._giving_up = True
+            gevent.spawn(self._give_up, attempt)
+
+    def _give_up(self, attempt: Attempt) -> None:
+        """Only the end of the process stops this job. The supervisor then records its outcome."""
+        record = attempt.record
+        logger.error("%s %s will not stop, so its process is replaced.", record.name, record.id)
+        self._engine.hand_back(0.7, but=attempt)
+        attempt.deadline = 0.0 if isinstance(attempt.stop, JobTimeout) else math.inf
+        self._pulse.show(attempt)
+        _exit(EXIT_STUCK)
+
+
+def _exit(status: int) -> None:
+    """Without the interpreter's own clean-up, which would wait for the jobs that are left."""
+    for stream in (*logging.getLogger().handlers, sys.stdout, sys.stderr):
+        stream.flush()
+    os._exit(status)

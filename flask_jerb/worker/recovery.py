@@ -1,0 +1,136 @@
+"""Handing back the jobs of workers that have died."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from contextvars import Context
+from typing import TYPE_CHECKING, NamedTuple
+
+from ..client import history
+from ..client.current import running
+from ..client.presence import read_workers
+from ..client.reading import FULL_PAGE, chunks, pages, write
+from ..errors import StoreUnavailable
+from ..ids import owner_of
+from ..log import logger
+from ..policy import outcomes
+from ..records import FAILED, RUNNING, Change, Record
+from ..stores import Query, Swap
+from . import reporting
+from .attempt import Attempt, Timer
+from .scribe import DirectScribe
+
+if TYPE_CHECKING:
+    from ..client.runtime import Runtime
+
+
+class Death(NamedTuple):
+    """How a supervised process ended."""
+
+    worker_id: str
+    #: What happened to it, if that was a crash.
+    crash: str = ""
+    #: The id of the job that it was ended for, since that ran past its timeout.
+    overdue: str = ""
+
+
+def after_death(runtime: Runtime, death: Death) -> None:
+    def decide(record: Record) -> Change:
+        if record.id == death.overdue:
+            return timed_out(runtime, record)
+        return (
+            crashed(runtime, record, death.crash) if death.crash else outcomes.handed_back(record)
+        )
+
+    _hand_back(runtime, lambda record: owner_of(record.token) == death.worker_id, decide)
+
+
+def after_silence(runtime: Runtime, *, thorough: bool, prefix: str = "") -> None:
+    """Recover from workers whose lease has run out.
+
+    ``thorough`` also looks for jobs whose worker has no heartbeat at all.
+    """
+    store, now = runtime.store, runtime.now()
+    workers = read_workers(store)
+    silent = [
+        c for c, worker in workers.items() if not worker.alive(now) and c.name.startswith(prefix)
+    ]
+    # The swap fails for a worker that has just renewed its lease.
+    removed = store.swap_cells([Swap(*cell, None) for cell in silent]) if silent else []
+    dead = {cell.name for cell, done in zip(silent, removed, strict=True) if done}
+    known = {cell.name for cell in workers}
+
+    def abandoned(record: Record) -> bool:
+        owner = owner_of(record.token)
+        if owner in known:
+            return owner in dead and record.started_at < now
+        return owner.startswith(prefix) and record.started_at < now - runtime.settings.lease
+
+    if dead or thorough:
+        _hand_back(runtime, abandoned, lambda record: crashed(runtime, record, "went silent"))
+
+
+def may_be_abandoned(runtime: Runtime, own_id: str, since: float) -> bool:
+    """Whether a job is held by a worker that has shown no sign of life since that moment."""
+    since = runtime.now() - (time.monotonic() - since)
+    alive = {w.id for w in read_workers(runtime.store).values() if w.seen > since} - {own_id}
+    found = pages(runtime.store, Query([RUNNING]))
+    return any(owner_of(record.token) not in alive for page in found for record in page)
+
+
+def crashed(runtime: Runtime, record: Record, cause: str, *, alone: bool = False) -> Change:
+    record = _latest(runtime, record) if alone else record
+    change = outcomes.crashed(record, runtime.clock.estimate(), cause, alone=alone)
+    if change.status == FAILED:
+        _announce(_attempt(runtime, record), change, outcomes.JobCrashed(change.reason))
+    else:
+        logger.warning("%s %s will run again: its process %s.", record.name, record.id, cause)
+    return change
+
+
+def timed_out(runtime: Runtime, record: Record) -> Change:
+    """The outcome of a job whose process had to be ended for it."""
+    attempt = _attempt(runtime, _latest(runtime, record))
+    error, now = attempt.timed_out(), runtime.clock.estimate()
+    change = outcomes.raised(attempt.record, attempt.job.details, attempt.options, error, now)
+    _announce(attempt, change, error)
+    return change
+
+
+def _hand_back(
+    runtime: Runtime, wanted: Callable[[Record], bool], decide: Callable[[Record], Change]
+) -> None:
+    store, recorder = runtime.store, history.Recorder(runtime)
+    ids = [r.id for page in pages(store, Query([RUNNING])) for r in page if wanted(r)]
+    for chunk in chunks(ids, FULL_PAGE):
+        ended = [(r, decide(r)) for r in store.get(chunk) if r.status == RUNNING and wanted(r)]
+        refused = write(store, [change for _, change in ended])
+        recorder.add(pair for pair in ended if pair[0].id not in refused)
+        recorder.flush()
+
+
+def _latest(runtime: Runtime, record: Record) -> Record:
+    """With the checkpoints that the dead process saved, which the outcome must not undo."""
+    while True:
+        try:
+            found = runtime.store.get([record.id])
+        except StoreUnavailable:
+            time.sleep(0.5)
+        else:
+            return next(
+                (r for r in found if r.token == record.token and r.status == RUNNING), record
+            )
+
+
+def _attempt(runtime: Runtime, record: Record) -> Attempt:
+    return Attempt(runtime, record, DirectScribe(), Timer())
+
+
+def _announce(attempt: Attempt, change: Change, error: BaseException) -> None:
+    def in_app() -> None:
+        running.set(attempt.job)
+        with attempt.runtime.app.app_context():
+            reporting.announce(attempt.job, change, error)
+
+    Context().run(in_app)

@@ -1,0 +1,79 @@
+"""Finding out where there is work: due jobs are promoted, and the store's hints are followed."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING
+
+import gevent
+from gevent.event import Event
+
+from .dispatcher import Dispatcher
+from .outages import Outages
+
+if TYPE_CHECKING:
+    from ..client.runtime import Runtime
+
+#: Seconds between looks at the store when no hint comes, and at least when many do.
+POLL, PACE = 1.0, 0.05
+_PROMOTE = 1000
+
+
+class Scout:
+    def __init__(self, runtime: Runtime, dispatcher: Dispatcher) -> None:
+        self._runtime = runtime
+        self._dispatcher = dispatcher
+        self.outages = Outages(quiet=True)
+        self._due = 0.0
+        self._looked_at = 0.0
+        self._hinted = False
+        self._sooner = Event()
+        dispatcher.on_short = self._follow_hint
+
+    def look(self) -> bool:
+        """Say whether any pool has something to claim."""
+        self._hinted = False
+        self._looked_at = time.monotonic()
+        self._due = self._looked_at + POLL
+        outlook = self._runtime.store.promote(self._runtime.now(), _PROMOTE)
+        if outlook.next_due is not None:
+            wait = outlook.next_due - self._runtime.now()
+            self._due = min(self._due, time.monotonic() + wait)
+        self._dispatcher.suggest(outlook.queues)
+        pools = self._dispatcher.pools
+        return self._due <= time.monotonic() or any(
+            pool.serves(queue) for pool in pools for queue in outlook.queues
+        )
+
+    def keep_looking(self) -> None:
+        while True:
+            self._sooner.clear()
+            if self._sooner.wait(max(self._due - time.monotonic(), 0.001)):
+                continue
+            with self.outages:
+                self.look()
+                continue
+            self._due = time.monotonic() + self.outages.pause
+
+    def listen(self) -> None:
+        pools, quiet = self._dispatcher.pools, Outages(quiet=True)
+        while True:
+            with quiet:
+                if self._runtime.store.wait(POLL):
+                    # The likely queue is tried at once; a look at all of them can wait a little.
+                    self._hinted = True
+                    self._dispatcher.suggest()
+                    self._look_by(max(self._looked_at + PACE, time.monotonic() + PACE / 5))
+                gevent.sleep(0 if any(pool.free for pool in pools) else PACE / 5)
+                continue
+            gevent.sleep(quiet.pause)
+
+    def _follow_hint(self) -> None:
+        """The likely queue was empty, so the hint was about another, or about a later job."""
+        if self._hinted:
+            self._look_by(self._looked_at + PACE / 10)
+
+    def _look_by(self, moment: float) -> None:
+        if moment < self._due:
+            self._due = moment
+            self._sooner.set()

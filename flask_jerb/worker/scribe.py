@@ -1,0 +1,85 @@
+"""Writes progress and checkpoints, and releases unique keys, while jobs run."""
+
+from __future__ import annotations
+
+import threading
+import time
+from typing import TYPE_CHECKING
+
+from ..client.current import PROGRESS_INTERVAL, RunningJob
+from ..client.reading import write
+from ..details import write_details
+from ..records import Change, guarded
+from .outages import Outages
+
+if TYPE_CHECKING:
+    from ..client.runtime import Runtime
+
+
+def note(job: RunningJob) -> Change:
+    record = job.record
+    details = write_details(job.details) if job.edited else None
+    released = job.details.key and not record.key
+    return guarded(record, details=details, key="" if released else None)
+
+
+class DirectScribe:
+    """Writes in the job's own thread."""
+
+    def save(self, job: RunningJob, patience: float | None) -> bool:
+        return patience == 0 or not write(job.runtime.store, [note(job)])
+
+
+class _Round:
+    def __init__(self) -> None:
+        self.jobs: dict[str, RunningJob] = {}
+        self.lost: set[RunningJob] = set()
+        self.written = threading.Event()
+
+
+class BackgroundScribe:
+    """Writes for all jobs at once, one round after another, where no timeout can land."""
+
+    def __init__(self, runtime: Runtime, outages: Outages) -> None:
+        self._runtime = runtime
+        self._outages = outages
+        self._next = _Round()
+        self._lock = threading.Lock()
+        self._pending = threading.Event()
+        self._urgent = threading.Event()
+        self._closed = False
+        threading.Thread(target=self._run, name="jerb-scribe", daemon=True).start()
+
+    def save(self, job: RunningJob, patience: float | None) -> bool:
+        if patience == 0 and self._next.jobs.get(job.record.id) is job:
+            return True
+        with self._lock:
+            round = self._next
+            round.jobs[job.record.id] = job
+        self._pending.set()
+        if patience != 0:
+            self._urgent.set()
+            round.written.wait(patience)
+        return job not in round.lost
+
+    def close(self) -> None:
+        self._closed = True
+        self._pending.set()
+
+    def _run(self) -> None:
+        while self._pending.wait() and not self._closed:
+            self._urgent.wait(PROGRESS_INTERVAL)
+            self._pending.clear()
+            self._urgent.clear()
+            with self._lock:
+                round, self._next = self._next, _Round()
+            while not self._write(round) and not self._closed:
+                time.sleep(self._outages.pause)
+            round.written.set()
+
+    def _write(self, round: _Round) -> bool:
+        with self._outages:
+            refused = write(self._runtime.store, [note(job) for job in round.jobs.values()])
+            round.lost = {round.jobs[id] for id in refused}
+            return True
+        return False

@@ -1,0 +1,96 @@
+"""Starting this very command again, as a child process with a role.
+
+Running the same command line means that the child finds the app in whatever way its parent did.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+import psutil
+from msgspec import Struct
+
+from ..errors import JerbError
+from .pulse import Pulse
+
+_VARIABLE = "_JERB_CHILD"
+_BOOT = str(Path(__file__).with_name("boot.py"))
+# As it was before the app could change it.
+_DIRECTORY = os.getcwd()
+
+
+class Role(Struct):
+    #: Empty for a process that runs isolated jobs.
+    worker_id: str
+    pulse: int
+    #: An isolated process's end of the socket to its parent.
+    channel: int = -1
+
+
+class Child:
+    def __init__(self, worker_id: str = "", channel: int = -1) -> None:
+        self.pulse = Pulse()
+        role = Role(worker_id, self.pulse.descriptor, channel)
+        flags, program = _command_line()
+        patch = "patch" if worker_id else "plain"
+        try:
+            self.process = subprocess.Popen(
+                [sys.executable, *flags, _BOOT, str(os.getpid()), patch, *program],
+                env={**os.environ, _VARIABLE: msgspec.json.encode(role).decode()},
+                pass_fds=[fd for fd in (role.pulse, channel) if fd >= 0],
+                cwd=_DIRECTORY,
+            )
+        finally:
+            self.pulse.close()
+
+    def send(self, number: int) -> None:
+        self.process.send_signal(number)
+
+    def kill(self) -> None:
+        """End it, and whatever its jobs have started."""
+        with contextlib.suppress(psutil.Error):
+            family = psutil.Process(self.process.pid).children(recursive=True)
+            self.process.kill()
+            for member in family:
+                with contextlib.suppress(psutil.Error):
+                    member.kill()
+        self.process.wait()
+
+    @property
+    def fate(self) -> str:
+        code = self.process.returncode
+        if code >= 0:
+            return f"exited with status {code}"
+        return f"was ended by {next((s.name for s in signal.Signals if s == -code), -code)}"
+
+
+def take_role() -> Role | None:
+    """This process's role, if it is a child. The processes that its jobs start have none."""
+    text = os.environ.pop(_VARIABLE, None)
+    return msgspec.json.decode(text, type=Role) if text else None
+
+
+def check_command_line() -> None:
+    if "worker" not in sys.argv:
+        raise JerbError(
+            "The worker starts its processes by running its own command line again, so it cannot"
+            " be invoked from within another program. Run `flask jerb worker` as a process, or"
+            " call jerb.drain() in tests."
+        )
+
+
+def _command_line() -> tuple[Sequence[str], Sequence[str]]:
+    """The interpreter's own flags, and the script or ``-m module`` with its arguments."""
+    line = sys.orig_argv[1:]
+    if _BOOT in line:
+        return line[: line.index(_BOOT)], line[line.index(_BOOT) + 3 :]
+    start = len(line) - len(sys.argv)
+    start -= line[start - 1 : start] in (["-m"], ["-c"])
+    return line[:start], line[start:]

@@ -1,0 +1,184 @@
+"""``flask jerb worker``: starts worker processes, keeps their leases, and replaces them."""
+
+from __future__ import annotations
+
+import signal
+import time
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import FrameType
+from typing import TYPE_CHECKING
+
+from ..client.presence import PoolInfo
+from ..ids import owner_of
+from ..log import logger
+from ..records import RUNNING
+from ..stores.base import DEADLINE
+from . import preflight, recovery, reporting
+from .escalation import GRACE, HURRY, RETIRE
+from .heartbeat import Heartbeat
+from .liveness import Liveness
+from .outages import Outages
+from .recovery import Death
+from .supervised import WorkerProcess
+from .upkeep import Upkeep
+
+if TYPE_CHECKING:
+    from ..client.runtime import Runtime
+
+_STEP = 0.1
+_LONGEST_PAUSE = 30.0
+#: A burst gives up when its processes fail to start so many times in a row.
+_BURST_TRIES = 3
+
+
+@dataclass(frozen=True)
+class Plan:
+    pools: Sequence[PoolInfo]
+    processes: int = 1
+    #: In bytes.
+    max_memory: int | None = None
+    burst: bool = False
+    alive_file: str | None = None
+
+
+class Supervisor:
+    def __init__(self, runtime: Runtime, plan: Plan) -> None:
+        self._runtime = runtime
+        self._plan = plan
+        self._wanted = plan.processes
+        self._processes: list[WorkerProcess] = []
+        self._deaths: deque[Death] = deque()
+        self._heartbeat = Heartbeat(runtime)
+        self._outages = Outages()
+        self._upkeep = Upkeep(runtime, self._heartbeat)
+        self._liveness = Liveness(plan.alive_file)
+        self._failed_starts = 0
+        self._start_at = 0.0
+        self._stop_requests = 0
+        self._kill_at = float("inf")
+
+    def run(self) -> int:
+        """Return the exit status."""
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
+            # `nohup` asks for a hang-up to be ignored.
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, self._request_stop)
+        reporting.tag_log_records()
+        preflight.summarize(self._runtime, self._plan.pools, self._plan.processes)
+        self._fill()
+        self._upkeep.repeat(self._keep_leases, self._outages)
+        self._upkeep.repeat(self._bury)
+        self._upkeep.start()
+        try:
+            self._supervise()
+        finally:
+            for process in self._processes:
+                process.kill()
+            self._liveness.close()
+        give_up = time.monotonic() + DEADLINE
+        while self._deaths and time.monotonic() < give_up:
+            time.sleep(0.01)
+        self._upkeep.stop()
+        return int(self._plan.burst and self._failed_starts >= _BURST_TRIES)
+
+    def _supervise(self) -> None:
+        handled, last = 0, time.monotonic()
+        while self._processes or self._wanted:
+            time.sleep(_STEP)
+            now = time.monotonic()
+            step, last = min(now - last, 5 * _STEP), now
+            if handled < self._stop_requests:
+                handled += 1
+                self._stop(hurry=handled > 1)
+            for process in list(self._processes):
+                self._check(process, step)
+            self._fill()
+            if self._processes and not self._failed_starts:
+                self._liveness.report(all(p.started and not p.frozen for p in self._processes))
+
+    def _request_stop(self, number: int, frame: FrameType | None) -> None:
+        self._stop_requests += 1
+
+    def _stop(self, *, hurry: bool) -> None:
+        self._wanted = 0
+        allowed = 0.0 if hurry else self._runtime.settings.shutdown_timeout
+        self._kill_at = min(self._kill_at, time.monotonic() + allowed + GRACE + 1)
+        if hurry:
+            logger.info("Stopping now. Running jobs are handed back.")
+        else:
+            logger.info("Stopping. Running jobs get %g s; signal again to stop now.", allowed)
+        for process in self._processes:
+            process.send(HURRY if hurry else signal.SIGTERM)
+
+    def _check(self, process: WorkerProcess, step: float) -> None:
+        death = process.check(step, store_works=self._heartbeat.steady_for > 0)
+        if death is None and time.monotonic() > self._kill_at:
+            process.kill()
+            death = Death(process.info.id)
+        if death is not None:
+            self._processes = [other for other in self._processes if other is not process]
+            self._deaths.append(death)
+            self._after_exit(process, death)
+        elif process.started:
+            self._failed_starts = 0
+            self._limit_memory(process)
+
+    def _after_exit(self, process: WorkerProcess, death: Death) -> None:
+        if not self._wanted:
+            return
+        if not process.started:
+            self._failed_starts += 1
+            pause = min(2.0 ** min(self._failed_starts - 1, 10), _LONGEST_PAUSE)
+            self._start_at = time.monotonic() + pause
+            logger.error("A worker process could not start. Trying again in %g s.", pause)
+            if self._plan.burst and self._failed_starts >= _BURST_TRIES:
+                self._wanted = 0
+        elif death.crash:
+            logger.error("The worker process %d %s. Replacing it.", process.info.pid, death.crash)
+        elif self._plan.burst and process.process.returncode == 0 and not process.retiring:
+            self._wanted -= 1
+
+    def _limit_memory(self, process: WorkerProcess) -> None:
+        limit, used = self._plan.max_memory, process.info.memory
+        # A process that is too large before its first job would be replaced for ever.
+        if limit and used > limit and not process.retiring and process.pulse.vitals.finished:
+            logger.info(
+                "The worker process %d uses %d MB. Recycling it.", process.info.pid, used >> 20
+            )
+            process.retiring = True
+            process.send(RETIRE)
+
+    def _fill(self) -> None:
+        # Successors start while their forerunners finish, but never more than one for each.
+        while (
+            sum(not process.retiring for process in self._processes) < self._wanted
+            and len(self._processes) < 2 * self._wanted
+            and time.monotonic() >= self._start_at
+        ):
+            self._processes = [*self._processes, WorkerProcess(self._runtime, self._plan.pools)]
+
+    def _keep_leases(self) -> float:
+        live = [process for process in self._processes if process.started and not process.cut_off]
+        if self._heartbeat.due or any(not process.info.seen for process in live):
+            for process in live:
+                process.measure()
+            self._heartbeat.beat([process.info for process in live])
+        for process in live:
+            self._revoke_if_lost(process)
+        return min(self._heartbeat.interval / 2, 0.25)
+
+    def _revoke_if_lost(self, process: WorkerProcess) -> None:
+        """A process that a job blocks cannot learn by itself that the job was cancelled."""
+        id = process.pulse.job[0] if process.blocked else ""
+        found = self._runtime.store.get([id], bodies=False) if id else []
+        held = any(r.status == RUNNING and owner_of(r.token) == process.info.id for r in found)
+        process.pulse.revoked = "" if held else id
+
+    def _bury(self) -> float:
+        while self._deaths:
+            recovery.after_death(self._runtime, self._deaths[0])
+            self._heartbeat.retire(self._deaths[0].worker_id)
+            self._deaths.popleft()
+        return _STEP

@@ -1,0 +1,158 @@
+"""Stopping jobs, by ever stronger means.
+
+A job that yields gets an exception thrown into its greenlet. One that does not is noticed by a
+real thread, which sends a signal whose handler raises it. One that survives both for ``GRACE``
+seconds can only be stopped with its process.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import sysconfig
+import time
+import traceback
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import gevent
+import greenlet
+from gevent.monkey import get_original
+
+from ..errors import JobInterrupted
+from ..log import logger
+from .attempt import Attempt
+from .escalation import BLOCKED_AFTER, GRACE, INTERRUPT
+from .pulse import Pulse
+
+_TICK = 0.1
+_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+
+
+class Watchdog:
+    def __init__(
+        self, pulse: Pulse, on_tick: Callable[[], None], on_stuck: Callable[[Attempt], None]
+    ) -> None:
+        self.running: set[Attempt] = set()
+        self._pulse = pulse
+        self._on_tick = on_tick
+        self._on_stuck = on_stuck
+        self._hub: Any = gevent.get_hub()
+        self._timer = self._hub.loop.timer(_TICK, _TICK)
+        #: The attempt that has the processor, and since when.
+        self._current: Attempt | None = None
+        self._since = time.monotonic()
+        self._raised_at: dict[Attempt, float] = {}
+        self._warned_at: dict[str, float] = {}
+        self._watching = False
+
+    def start(self) -> None:
+        self._watching = True
+        self._outer_trace = greenlet.settrace(self._on_switch)
+        self._outer_handler = signal.signal(INTERRUPT, self._on_signal)
+        self._timer.start(self._tick)
+        thread = get_original("_thread", "get_ident")()
+        get_original("_thread", "start_new_thread")(self._watch, (thread,))
+
+    def close(self) -> None:
+        self._watching = False
+        self._timer.stop()
+        greenlet.settrace(self._outer_trace)
+        signal.signal(INTERRUPT, self._outer_handler)
+
+    def enter(self, attempt: Attempt) -> None:
+        slot = attempt.greenlet = greenlet.getcurrent()
+        # Greenlets that the job spawns inherit this, and so count as the job.
+        slot.spawn_tree_locals[Attempt] = self._current = attempt  # type: ignore[attr-defined]
+        self.running.add(attempt)
+
+    def leave(self, attempt: Attempt) -> None:
+        attempt.greenlet.spawn_tree_locals[Attempt] = self._current = None
+        self._pulse.show(None)
+        self.running.discard(attempt)
+        if attempt.stop is not None:
+            self._raised_at.pop(attempt, None)
+
+    def stop(self, attempt: Attempt, reason: JobInterrupted) -> None:
+        """The exception is raised in the job at the next tick."""
+        if attempt.stop is None:
+            attempt.stop, attempt.stopped_at = reason, time.monotonic()
+
+    def _on_switch(self, event: Any, greenlets: tuple[Any, Any]) -> None:
+        now, was = time.monotonic(), self._current
+        if was is not None and (held := now - self._since) > _TICK / 2:
+            # The others could not run meanwhile, so they are not charged for it.
+            for attempt in self.running - {was}:
+                attempt.deadline += held
+                attempt.stopped_at += held
+        tree = getattr(greenlets[1], "spawn_tree_locals", None)
+        self._since, self._current = now, tree.get(Attempt) if tree else None
+        if self._current is not was:
+            self._pulse.show(self._current)
+        if self._outer_trace is not None:
+            self._outer_trace(event, greenlets)
+
+    def _tick(self) -> None:
+        self._on_tick()
+        now = time.monotonic()
+        for attempt in [a for a in self.running if a.stop is not None or a.deadline < now]:
+            if attempt not in self.running or not self._must_stop(attempt):
+                continue
+            overdue = attempt.interruptible or attempt.deadline < now
+            if overdue and time.monotonic() - attempt.stopped_at > GRACE:
+                self._on_stuck(attempt)
+            if self._may_raise(attempt):
+                attempt.greenlet.throw(attempt.stop)
+
+    def _must_stop(self, attempt: Attempt) -> bool:
+        if attempt.deadline < time.monotonic():
+            self.stop(attempt, attempt.timed_out())
+        return attempt.stop is not None
+
+    def _may_raise(self, attempt: Attempt) -> bool:
+        """Raising again at once would cut short the job's own cleaning up."""
+        now = time.monotonic()
+        if not attempt.interruptible or now - self._raised_at.get(attempt, 0) < GRACE * 0.6:
+            return False
+        self._raised_at[attempt] = now
+        return True
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        # The signal lands in whichever greenlet is running by now.
+        attempt = self._current
+        if attempt is not None and attempt in self.running:
+            if self._pulse.revoked == attempt.record.id:
+                self.stop(attempt, JobInterrupted("It was cancelled, or taken over."))
+            if self._must_stop(attempt) and attempt.stop and self._may_raise(attempt):
+                raise attempt.stop
+
+    def _watch(self, thread: int) -> None:
+        sleep = get_original("time", "sleep")
+        while self._watching:
+            sleep(2 * _TICK)
+            attempt, now = self._current, time.monotonic()
+            if attempt is None or now - self._since < 2 * _TICK:
+                continue
+            if now - self._since > BLOCKED_AFTER:
+                self._warn(attempt, sys._current_frames()[thread])
+            if attempt.deadline < now or attempt.stop or self._pulse.revoked == attempt.record.id:
+                signal.pthread_kill(thread, INTERRUPT)
+
+    def _warn(self, attempt: Attempt, frame: FrameType) -> None:
+        name, now = attempt.record.name, time.monotonic()
+        if now < self._warned_at.get(name, 0):
+            return
+        self._warned_at[name] = now + 60
+        places = [(f.f_code.co_filename, line) for f, line in traceback.walk_stack(frame)]
+        own = [place for place in places if not place[0].startswith((*_LIBRARIES, _PACKAGE))]
+        logger.warning(
+            "%s %s has blocked the event loop for %.1f s at %s:%d, so no other job in this process"
+            " can run. Give it a process of its own with @jerb.job(isolated=True).",
+            name,
+            attempt.record.id,
+            now - self._since,
+            *(own or places)[0],
+        )
