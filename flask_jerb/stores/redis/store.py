@@ -18,7 +18,7 @@ from .server import Server
 from .wire import MOST_ITEMS, decode, encode, in_parts
 
 #: A long insert is one script, and gets this many more seconds for each further part.
-_TIME_PER_PART: Final = 0.05
+_TIME_PER_PART: Final = 0.2
 
 
 class RedisStore(Store):
