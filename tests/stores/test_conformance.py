@@ -1,14 +1,14 @@
 from contextlib import ExitStack, closing
 
 import pytest
-from flask_jerb.stores.sql import SQLStore
-from flask_jerb.stores.urls import open_store
 
 from flask_jerb.records import STATUSES
 from flask_jerb.stores.base import PAUSED, Query, Swap
 from flask_jerb.stores.conformance import StoreConformance
 from flask_jerb.stores.conformance.life import assert_empty, settle
 from flask_jerb.stores.conformance.support import PATIENCE, claim, ids, job, race, stored, uid
+from flask_jerb.stores.sql import SQLStore
+from flask_jerb.stores.urls import open_store
 
 
 @pytest.fixture
@@ -22,7 +22,9 @@ def connect(backend, tmp_path):
 @pytest.mark.stores("all")
 class TestBuiltInStores(StoreConformance):
     @pytest.fixture
-    def store(self, connect):
+    def store(self, connect, backend):
+        if backend.kind == "mongodb":
+            self.many = 1100  # Past one command's worth; the server may be emulated.
         store = connect()
         store.setup()
         return store

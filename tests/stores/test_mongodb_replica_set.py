@@ -12,13 +12,15 @@ from flask_jerb.stores.conformance import StoreConformance
 from flask_jerb.stores.conformance.life import settle
 from flask_jerb.stores.conformance.support import NOW, apply, change, claim, job, stored
 from flask_jerb.stores.mongodb import MongoStore
-from tests.support.replica_set import ReplicaSet
+from tests.support.replica_set import ReplicaSet, only_on_request
 from tests.support.waiting import wait_until
 
 pytestmark = [pytest.mark.stores("mongodb"), pytest.mark.usefixtures("store_kind")]
 
 
 class TestOneNode(StoreConformance):
+    many = 150  # The standalone server gets the thousands.
+
     @pytest.fixture(scope="class")
     @staticmethod
     def url():
@@ -42,11 +44,9 @@ class TestOneNode(StoreConformance):
         assert not store.wait(0.3)
 
 
+@only_on_request
 @pytest.mark.timeout(400)
-def test_the_store_carries_on_through_an_election(request):
-    if request.config.getoption("stores") != ("mongodb",):
-        pytest.skip("three servers are started only with --stores=mongodb")
-
+def test_the_store_carries_on_through_an_election():
     def persist(call):
         def attempt():
             with suppress(StoreUnavailable):

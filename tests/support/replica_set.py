@@ -3,9 +3,16 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
+import pytest
+
 from .servers import Mongo
 from .servers.base import HOST
 from .waiting import wait_until
+
+only_on_request = pytest.mark.skipif(
+    "config.getoption('stores') != ('mongodb',)",
+    reason="starts MongoDB servers of its own; run with --stores=mongodb",
+)
 
 
 class ReplicaSet:

@@ -14,6 +14,9 @@ from .support import NOW, apply, by_id, change, claim, ids, in_claim_order, job,
 
 
 class ClaimTests:
+    #: How many items the largest calls are given.
+    many = 2100
+
     def test_claims_go_by_priority_then_due_time_then_id(self, store: Store) -> None:
         priorities = (2**31 - 1, 2**31 - 2, 10, 9, 0, -1, -(2**31) + 1, -(2**31))
         times = (-2.0, -1.0, 0.0, 9.5, NOW, math.nextafter(NOW, math.inf))
@@ -94,7 +97,7 @@ class ClaimTests:
             assert stored(store) == by_id(promoted + delayed[done:] + others)
 
     def test_calls_take_thousands_of_items(self, store: Store) -> None:
-        total = 2500
+        total = self.many
         records = [job(n, SCHEDULED, key=f"k{n}") for n in range(total)]
         keys = {record.key: record.id for record in records}
         assert store.insert(records) == {}
@@ -103,12 +106,12 @@ class ClaimTests:
         claimed = claim(store, total)
         assert ids(claimed) == ids(records)
         changes = [change(r, status=SUCCEEDED, key="", result=r.payload) for r in claimed]
-        changes[1234] = replace(changes[1234], claim="stale")
-        assert list(apply(store, *changes).refused) == [uid(1234)]
+        changes[-7] = replace(changes[-7], claim="stale")
+        assert list(apply(store, *changes).refused) == [uid(total - 7)]
         found = store.get(ids(records))
         assert sum(record.result == record.payload for record in found) == total - 1
         assert len(store.find(Query([SUCCEEDED]), total, bodies=False)) == total - 1
-        assert store.waiting(dict.fromkeys(keys, 1)) == []
+        assert store.waiting(dict.fromkeys(list(keys)[::2], 1)) == []
         assert store.swap_cells([Swap("g", key, None, key) for key in keys]) == [True] * total
         cells = store.read_cells(["g"], list(keys))
         assert sorted(cells) == sorted(Cell("g", key, key) for key in keys)

@@ -23,8 +23,12 @@ T = TypeVar("T")
 Doc: TypeAlias = dict[str, Any]
 
 #: The most items, and characters of bodies, in one command, so that it ends within the deadline.
-CHUNK: Final = 500
+CHUNK: Final = 1000
 _CHUNK_WEIGHT: Final = 8 * 2**20
+#: The most documents that one filter changes at a time, where the count of commands is no concern.
+_PART: Final = 500
+#: Seconds that each further write in a command adds to its deadline: a busy server is not silent.
+_PER_WRITE: Final = 0.005
 _DUPLICATE_KEY: Final = 11000
 _IMMUTABLE_FIELD: Final = 66
 
@@ -119,7 +123,7 @@ class Link:
 
     def in_parts(self, collection: Collection[Doc], match: Doc) -> Iterator[Doc]:
         """Filters that cover ``match`` in bounded parts. Each must be used up before the next."""
-        while len(part := self.find(collection, match, {"_id": 1}, limit=CHUNK)) == CHUNK:
+        while len(part := self.find(collection, match, {"_id": 1}, limit=_PART)) == _PART:
             yield {**match, "_id": {"$in": [doc["_id"] for doc in part]}}
         # Even if nothing is left: this write also waits until what others did is durable.
         yield match
@@ -129,7 +133,7 @@ class Link:
     ) -> list[bool]:
         """Send the writes in one command. Those fail whose guard or unique key stops them."""
         done = [True] * len(writes)
-        with self.deadline():
+        with self.deadline(DEADLINE + _PER_WRITE * (len(writes) - 1)):
             try:
                 collection.bulk_write(writes, ordered=False)
             except BulkWriteError as error:
