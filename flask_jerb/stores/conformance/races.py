@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Mapping
 
 from ...records import READY, RUNNING, SCHEDULED, SUCCEEDED, Record
@@ -74,6 +75,23 @@ class RaceTests:
         )
         for record in store.get([uid(n) for n in range(15)]):
             assert record.id in won[int(record.result)]
+
+    def test_a_batch_is_counted_whole_while_its_members_move(self, store: Store) -> None:
+        members = [job(n, batch=uid(999)) for n in range(40)]
+        store.insert(members)
+        moved = threading.Event()
+
+        def move_or_count(thread: int) -> None:
+            if thread == 0:
+                try:
+                    for _ in range(5):
+                        apply(store, *(change(r, status=READY) for r in claim(store, 30)))
+                finally:
+                    moved.set()
+            while not moved.wait(0.001):
+                assert sum(count.total for count in store.count(uid(999))) == len(members)
+
+        race(2, move_or_count)
 
     def test_one_of_racing_swaps_wins(self, store: Store) -> None:
         names = [str(n) for n in range(10)]

@@ -86,15 +86,10 @@ def _ranges(query: Query) -> list[tuple[Doc, list[tuple[str, int]]]]:
 
 
 def _missed_a_member(link: Link, query: Query) -> bool:
-    """Check an answer that says that a batch has finished.
-
-    A scan is no snapshot, and misses a record that moves to a range that it has passed. In the
-    index used here, a record keeps its place until it finishes.
-    """
+    """Check an empty answer that would say that a batch has finished."""
     if not query.batch or query.cursor or not set(query.statuses) >= set(UNFINISHED):
         return False
-    match = {**_filters(query), "status": {"$in": UNFINISHED}}
-    return bool(link.find(link.jobs, match, {"_id": 1}, limit=1, hint="unfinished"))
+    return bool(link.find(link.jobs, _filters(query), {"_id": 1}, limit=1, hint="members"))
 
 
 def waiting(link: Link, limits: Mapping[str, int]) -> list[Record]:
@@ -122,7 +117,7 @@ def count(link: Link, batch: str | None) -> list[Count]:
     }
     rows = link.aggregate(
         [{"$match": {} if batch is None else {"batch": batch}}, {"$group": group}],
-        hint="batch" if batch else "grouped",
+        hint="members" if batch else "grouped",
     )
     counts = (Count(**row["_id"], total=row["total"], oldest=row["oldest"]) for row in rows)
     return [row for row in counts if row.status != STAGED]
