@@ -7,6 +7,7 @@ from .client.definition import JobFunction
 from .client.inspection import QueueInfo
 from .client.job import Job
 from .client.presence import WorkerInfo
+from .client.schedules import ScheduleInfo
 from .details import Failure, Progress
 from .errors import (
     ConfigError,
@@ -49,6 +50,7 @@ __all__ = [
     "QueueInfo",
     "Rate",
     "Retry",
+    "ScheduleInfo",
     "Snooze",
     "Status",
     "Store",

@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import pkgutil
 import sys
-from collections.abc import Callable, Iterable, Sequence
-from datetime import timedelta
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import timedelta, tzinfo
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
 
 from flask import Blueprint, Flask
 
-from .client import actions, inspection, retention
+from .client import actions, inspection, retention, schedules
 from .client.apps import Apps
 from .client.batch import Batch
-from .client.definition import JobFunction, define
+from .client.definition import Configured, JobFunction, define
 from .client.inspection import QueueInfo
 from .client.job import Job
 from .client.middleware import Middleware, Middlewares
 from .client.presence import WorkerInfo
 from .client.registry import Registry
 from .client.runtime import Runtime
+from .client.schedules import ScheduleInfo, declaring
 from .errors import JerbError, to_seconds
 from .options import JobOptions
+from .policy.cron import Cron
 from .records import FINISHED
 from .stores import Store
 
@@ -49,7 +51,9 @@ class Jerb:
 
     def init_app(self, app: Flask, *, state: Any = None) -> None:
         """Check the app's settings. This connects to nothing and starts nothing."""
-        self._apps.add(Runtime(app, self.registry, self._state if state is None else state))
+        runtime = Runtime(app, self.registry, self._state if state is None else state)
+        declaring.check_settings(runtime, all_jobs_known=False)
+        self._apps.add(runtime)
         app.cli.add_command(pkgutil.resolve_name("flask_jerb.cli:jerb"))
 
     @property
@@ -153,6 +157,78 @@ class Jerb:
     def clear(self) -> None:
         """Remove everything that Jerb has stored for the current app."""
         self._apps.current().store.clear()
+
+    # Schedules
+
+    def cron(
+        self,
+        expression: str,
+        /,
+        *,
+        timezone: str | tzinfo = "UTC",
+        dialect: str | None = None,
+        catch_up: int | None = 1,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        schedule_name: str | None = None,
+        name: str | None = None,
+        aliases: Iterable[str] = (),
+        **options: Unpack[JobOptions],
+    ) -> Callable[[Callable[P, R]], JobFunction[P, R]]:
+        """Register a function as a job with a schedule. Stack it for several schedules."""
+        cron = Cron(expression, timezone, dialect)
+        naming = {key: value for key, value in (("name", name), ("aliases", aliases)) if value}
+        return lambda function: declaring.decorate(
+            self.registry,
+            self._apps,
+            function,
+            cron,
+            schedule_name=schedule_name,
+            args=args,
+            kwargs=kwargs,
+            catch_up=catch_up,
+            options={**naming, **options},
+        )
+
+    def schedule(
+        self,
+        name: str,
+        cron: str,
+        job: Configured[..., Any] | str,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        timezone: str | tzinfo = "UTC",
+        dialect: str | None = None,
+        catch_up: int | None = 1,
+    ) -> None:
+        """Store a schedule, or replace the one of that name. Running workers pick it up."""
+        times = Cron(cron, timezone, dialect)
+        schedules.save(self._apps.current(), name, times, job, args, kwargs, catch_up)
+
+    def unschedule(self, name: str) -> bool:
+        """Remove a stored schedule. False if there is none of that name."""
+        return schedules.unschedule(self._apps.current(), name)
+
+    def enable_schedule(self, name: str) -> None:
+        """Let a schedule fire again, from its next slot."""
+        schedules.set_enabled(self._apps.current(), name, True)
+
+    def disable_schedule(self, name: str) -> None:
+        """No worker fires this schedule until it is enabled."""
+        schedules.set_enabled(self._apps.current(), name, False)
+
+    def fire_now(self, name: str) -> Job[Any]:
+        """Enqueue a schedule's job, even while it is disabled. Its slots stay as they are."""
+        return schedules.fire_now(self._apps.current(), name)
+
+    def schedules(self) -> list[ScheduleInfo]:
+        """All schedules, by name, with their last and next times."""
+        return schedules.listing(self._apps.current())
+
+    def tick(self) -> list[Job[Any]]:
+        """Enqueue what is due, once, without a worker, and return those jobs."""
+        return schedules.tick(self._apps.current())
 
     # Ways in. They sit above this module, and are imported only when asked for.
 

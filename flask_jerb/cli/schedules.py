@@ -1,1 +1,83 @@
-"""Commands."""
+"""``flask jerb schedules`` and ``flask jerb tick``."""
+
+from __future__ import annotations
+
+from dataclasses import fields
+
+import click
+
+from ..client import schedules
+from ..client.schedules import ScheduleInfo
+from .group import jerb, load_runtime
+from .output import as_text, json_option, print_json, print_table
+
+_FIELDS = [*(f.name for f in fields(ScheduleInfo) if not f.name.startswith("_")), "description"]
+
+
+@jerb.group("schedules", invoke_without_command=True)
+@json_option
+@click.pass_context
+def group(context: click.Context, as_json: bool) -> None:
+    """List the schedules, or switch or fire one."""
+    if context.invoked_subcommand is None:
+        context.invoke(list_all, as_json=as_json)
+
+
+@group.command("list")
+@json_option
+def list_all(as_json: bool) -> None:
+    """List the schedules, with their last and next times."""
+    infos = schedules.listing(load_runtime())
+    if as_json:
+        return print_json([{name: getattr(info, name) for name in _FIELDS} for info in infos])
+    print_table(
+        ["name", "job", "cron", "when", "last", "next", "state"],
+        ([i.name, i.job, i.cron, _when(i), i.last_at, i.next_at, _state(i)] for i in infos),
+        empty="There are no schedules.",
+    )
+
+
+@group.command()
+@click.argument("name")
+def enable(name: str) -> None:
+    """Let a schedule fire again, from its next slot."""
+    schedules.set_enabled(load_runtime(), name, True)
+    click.echo(f"Enabled {as_text(name)}.")
+
+
+@group.command()
+@click.argument("name")
+def disable(name: str) -> None:
+    """Stop a schedule from firing, on all workers."""
+    schedules.set_enabled(load_runtime(), name, False)
+    click.echo(f"Disabled {as_text(name)}.")
+
+
+@group.command()
+@click.argument("name")
+def fire(name: str) -> None:
+    """Enqueue a schedule's job now, and print its id."""
+    click.echo(schedules.fire_now(load_runtime(), name).id)
+
+
+@jerb.command()
+@json_option
+def tick(as_json: bool) -> None:
+    """Enqueue the jobs of the schedules that are due, once."""
+    headers = ["id", "name", "slot"]
+    rows = [[job.id, job.name, job.slot] for job in schedules.tick(load_runtime())]
+    if as_json:
+        return print_json([dict(zip(headers, row, strict=True)) for row in rows])
+    print_table(headers, rows, empty="Nothing is due.")
+
+
+def _when(info: ScheduleInfo) -> str:
+    return info.description and f"{info.description} ({info.timezone})"
+
+
+def _state(info: ScheduleInfo) -> str:
+    if not info.enabled:
+        return "disabled"
+    if info.error:
+        return f"broken: {info.error}"
+    return "enabled" if info.next_at else "ended"

@@ -12,6 +12,7 @@ from ..errors import ConfigError, NotFound
 
 if TYPE_CHECKING:
     from .definition import JobFunction
+    from .schedules.schedule import Schedule
 
 
 class UnknownJob(NotFound, KeyError):
@@ -27,6 +28,8 @@ class Registry(Mapping[str, "JobFunction[..., Any]"]):
         self.codec = Codec()
         self._jobs: dict[str, JobFunction[..., Any]] = {}
         self.by_any_name: dict[str, JobFunction[..., Any]] = {}
+        #: What ``@jerb.cron`` has declared, by the job's name.
+        self.crons: dict[str, list[Schedule]] = {}
 
     def add(self, job: JobFunction[..., Any]) -> None:
         for name in (job.name, *job.aliases):
@@ -36,8 +39,21 @@ class Registry(Mapping[str, "JobFunction[..., Any]"]):
                     f"The job name {name!r} is used by both {_place(other.function)} and"
                     f" {_place(job.function)}. Give one of them another: @jerb.job(name=...)."
                 )
+        if job.name in self._jobs and self._jobs[job.name].function is not job.function:
+            self.crons.pop(job.name, None)
         self._jobs[job.name] = job
         self.by_any_name.update(dict.fromkeys((job.name, *job.aliases), job))
+
+    def add_cron(self, schedule: Schedule) -> None:
+        for other in (other for group in self.crons.values() for other in group):
+            if other == schedule:
+                return
+            if other.name == schedule.name:
+                raise ConfigError(
+                    f"Schedules of {other.job} and {schedule.job} are both named {other.name!r}."
+                    " Give one of them another: @jerb.cron(..., schedule_name=...)."
+                )
+        self.crons.setdefault(schedule.job, []).append(schedule)
 
     def __getitem__(self, name: str) -> JobFunction[..., Any]:
         if job := self.by_any_name.get(name):

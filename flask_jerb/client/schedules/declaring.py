@@ -1,0 +1,88 @@
+"""Schedules from ``@jerb.cron`` and ``JERB_SCHEDULES``."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from ...errors import ConfigError, JerbError
+from ...parsing import read_name
+from ...policy.cron import Cron
+from ...settings import ScheduleSetting, read_count
+from ..definition import JobFunction, define
+from .schedule import Schedule, cron_for
+
+if TYPE_CHECKING:
+    from ..apps import Apps
+    from ..registry import Registry
+    from ..runtime import Runtime
+
+
+def read_call(args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """As in the settings, an ``args`` that is not a list is the one argument."""
+    if not isinstance(kwargs, Mapping | None):
+        raise ConfigError(f"A schedule's kwargs must be a dict, not a {type(kwargs).__name__}.")
+    if not isinstance(args, list | tuple):
+        args = () if args is None else (args,)
+    return tuple(args), dict(kwargs or {})
+
+
+def decorate(
+    registry: Registry,
+    apps: Apps,
+    function: Callable[..., Any],
+    cron: Cron,
+    *,
+    schedule_name: str | None,
+    args: Any,
+    kwargs: Any,
+    catch_up: object,
+    options: dict[str, Any],
+) -> JobFunction[..., Any]:
+    """Register a function and its schedule, or add a schedule to a job."""
+    if isinstance(function, JobFunction):
+        job, using, siblings = function, options, registry.crons.get(function.name, [])
+        job.using(**using)
+    else:
+        job, using, siblings = define(registry, apps, function, **options), {}, []
+    args, kwargs = read_call(args, kwargs)
+    job.codec.encode(args, kwargs)
+    count = read_count(catch_up, f"The schedule of {job.name}: catch_up")
+    schedule = Schedule(job.name, "code", cron, job.name, count, args, kwargs, using)
+    if schedule_name is not None:
+        schedule = replace(schedule, name=read_name(schedule_name, "schedule_name"))
+    elif any(replace(other, name=job.name) == schedule for other in siblings):
+        return job  # An app factory has run again.
+    elif any(other.name == job.name for other in siblings):
+        schedule = replace(schedule, name=f"{job.name}:{len(siblings) + 1}")
+    registry.crons[job.name] = siblings
+    registry.add_cron(schedule)
+    return job
+
+
+def declared(runtime: Runtime) -> dict[str, Schedule]:
+    """By name. The settings go over the code."""
+    for module in runtime.settings.imports:
+        with runtime.app.app_context():
+            importlib.import_module(module)
+    found = {s.name: s for group in list(runtime.registry.crons.values()) for s in group}
+    return found | {name: _configured(name, s) for name, s in runtime.settings.schedules.items()}
+
+
+def check_settings(runtime: Runtime, *, all_jobs_known: bool) -> None:
+    for name, setting in runtime.settings.schedules.items():
+        try:
+            _configured(name, setting)
+            if all_jobs_known or setting.job in runtime.registry.by_any_name:
+                runtime.registry[setting.job].codec.encode(setting.args, setting.kwargs)
+        except (JerbError, TypeError) as error:
+            raise ConfigError(f"JERB_SCHEDULES[{name!r}]: {error}") from None
+
+
+def _configured(name: str, setting: ScheduleSetting) -> Schedule:
+    cron = cron_for(setting.cron, setting.timezone, setting.dialect)
+    return Schedule(
+        name, "config", cron, setting.job, setting.catch_up, setting.args, setting.kwargs
+    )

@@ -1,0 +1,102 @@
+"""What the store keeps for each schedule.
+
+It is all in one cell, so that the swap that moves a cursor fails if the schedule has been
+replaced, disabled or removed since it was read.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import msgspec
+from msgspec import Struct
+
+from ...ids import new_token
+from ...stores import Store
+from .. import cells
+
+GROUP = "schedules"
+_NEWS = ("upkeep", "schedules")
+_NEWS_LENGTH = 32
+
+
+class Definition(Struct, frozen=True, omit_defaults=True):
+    """What ``jerb.schedule`` was given."""
+
+    cron: str
+    job: str
+    payload: str
+    timezone: str = "UTC"
+    dialect: str | None = None
+    catch_up: int | None = 1
+    #: The codec's text for the arguments of ``using``.
+    using: str = ""
+
+
+class Entry(Struct, frozen=True, omit_defaults=True):
+    #: None for a schedule from the code or the settings.
+    definition: Definition | None = None
+    enabled: bool = True
+    #: When each cron line was first seen, latest last. A rolling deploy can have several.
+    lines: dict[str, float] = {}
+    #: No slot up to this time is fired any more, by any line.
+    cursor: float = 0.0
+    owed: float = 0.0
+    #: The last slot that was fired, by which line, and the tokens of the jobs staged for it.
+    last: float | None = None
+    fired_by: str = ""
+    tokens: list[str] = []
+    error: str = ""
+
+
+_entry = msgspec.json.Decoder(Entry)
+_news = msgspec.json.Decoder(list[tuple[str, str]])
+
+
+def read(store: Store, names: Sequence[str] | None = None) -> dict[str, str]:
+    return {cell.name: cell.value for cell in store.read_cells([GROUP], names)}
+
+
+def parse(text: str | None) -> Entry | None:
+    """A missing cell is a blank entry, and a damaged one is ``None``."""
+    try:
+        return Entry() if text is None else _entry.decode(text)
+    except msgspec.DecodeError:
+        return None
+
+
+def write(entry: Entry) -> str:
+    return msgspec.json.encode(entry).decode()
+
+
+def edit(store: Store, name: str, change: Callable[[str | None], Entry | None]) -> bool:
+    """Replace a cell, tell the schedulers, and say whether that made a difference."""
+    while True:
+        old = cells.read(store, GROUP, name)
+        entry = change(old)
+        new = None if entry is None else write(entry)
+        if new == old:
+            return False
+        if cells.swap(store, GROUP, name, old, new):
+            _announce(store, name)
+            return True
+
+
+def read_news(store: Store) -> list[tuple[str, str]]:
+    """A token and a name for each of the last few edits, oldest first."""
+    return _parse_news(cells.read(store, *_NEWS))
+
+
+def _announce(store: Store, name: str) -> None:
+    while True:
+        old = cells.read(store, *_NEWS)
+        news = [*_parse_news(old), (new_token(), name)][-_NEWS_LENGTH:]
+        if cells.swap(store, *_NEWS, old, msgspec.json.encode(news).decode()):
+            return
+
+
+def _parse_news(text: str | None) -> list[tuple[str, str]]:
+    with suppress(msgspec.DecodeError):
+        return _news.decode(text or "[]")
+    return []
