@@ -12,10 +12,10 @@ from ..details import read_details, write_details
 from ..ids import new_token, read_id
 from ..policy import outcomes
 from ..records import CANCELLED, FAILED, HELD, SUCCEEDED, Change, Record, guarded, is_job
-from ..stores import Query, Store
-from . import counting, family, workflows
+from ..stores import Store
+from . import family, workflows
 from .job import Job
-from .reading import FULL_PAGE, chunks, pages, resolve, update, write
+from .reading import FULL_PAGE, chunks, resolve, update, write
 
 if TYPE_CHECKING:
     from .runtime import Runtime
@@ -64,16 +64,6 @@ def delete(runtime: Runtime, ids: Sequence[str]) -> int:
 def for_one(runtime: Runtime, action: Action, given: object) -> bool:
     id = read_id(given)
     return id is not None and action(runtime, [id]) > 0
-
-
-def for_all(runtime: Runtime, action: Action, query: Query) -> Iterator[int]:
-    """Apply an action to the jobs that match now, and yield how many each step changed."""
-    query = query._replace(oldest_first=True)
-    # Listed first, or a retried job that fails again would come round again.
-    ids = [record.id for page in pages(runtime.store, query) for record in page]
-    for chunk in chunks(ids):
-        yield action(runtime, chunk)
-    counting.forget(runtime)
 
 
 def remove(store: Store, records: Sequence[Record]) -> int:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import time
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import msgspec
 
-from ..records import BATCH, BLOCKED, HELD, MERGED
+from ..records import BATCH, BLOCKED, HELD, MERGED, Status
 from ..stores import Count
 from . import cells
 
@@ -23,11 +25,23 @@ _CELL = ("upkeep", "counts")
 
 def counts(runtime: Runtime) -> list[Count]:
     """Per status, queue and name, with the statuses that users see."""
-    if shared := cells.read(runtime.store, *_CELL):
-        at, found = msgspec.json.decode(shared, type=tuple[float, list[Count]])
-        if runtime.now() - at < MAX_AGE:
-            return found
-    return recount(runtime)
+    age, found = shared(runtime)
+    return found if age < MAX_AGE else recount(runtime)
+
+
+def shared(runtime: Runtime) -> tuple[float, list[Count]]:
+    """The age of the shared counts, which is infinite if there are none, and those counts."""
+    if (text := cells.read(runtime.store, *_CELL)) is None:
+        return math.inf, []
+    at, found = msgspec.json.decode(text, type=tuple[float, list[Count]])
+    return runtime.now() - at, found
+
+
+def by_status(counts: Iterable[Count]) -> dict[str, int]:
+    totals = {status.value: 0 for status in Status}
+    for count in counts:
+        totals[count.status] += count.total
+    return totals
 
 
 def recount(runtime: Runtime) -> list[Count]:
@@ -38,8 +52,8 @@ def recount(runtime: Runtime) -> list[Count]:
         if count.status not in (MERGED, BATCH)
     ]
     costly = time.monotonic() - started > SLOW and sum(count.total for count in found) > MANY
-    shared = msgspec.json.encode((runtime.now(), found)).decode() if costly else None
-    cells.put(runtime.store, *_CELL, shared)
+    text = msgspec.json.encode((runtime.now(), found)).decode() if costly else None
+    cells.put(runtime.store, *_CELL, text)
     return found
 
 

@@ -11,7 +11,7 @@ from ..errors import ConfigError
 from ..ids import read_id
 from ..parsing import read_name
 from ..records import BATCH, BLOCKED, HELD, READY, Record, Status
-from ..stores import PAUSED, Query
+from ..stores import PAUSED, Count, Query
 from . import cells, counting
 from .batch import Batch
 from .job import Job
@@ -22,15 +22,11 @@ if TYPE_CHECKING:
     from .runtime import Runtime
 
 
-def _no_jobs() -> dict[str, int]:
-    return {status.value: 0 for status in Status}
-
-
 @dataclass
 class QueueInfo:
     name: str
     paused: bool = False
-    counts: dict[str, int] = field(default_factory=_no_jobs)
+    counts: dict[str, int] = field(default_factory=lambda: counting.by_status([]))
     #: Seconds that the oldest ready job has waited.
     latency: float = 0.0
 
@@ -84,15 +80,13 @@ def jobs(runtime: Runtime, matching: Query, limit: int | None) -> list[Job[Any]]
 
 
 def stats(runtime: Runtime) -> dict[str, int]:
-    totals = _no_jobs()
-    for count in counting.counts(runtime):
-        totals[count.status] += count.total
-    return totals
+    return counting.by_status(counting.counts(runtime))
 
 
-def queues(runtime: Runtime) -> list[QueueInfo]:
+def queues(runtime: Runtime, counts: list[Count] | None = None) -> list[QueueInfo]:
     """Every queue that has jobs, is paused, or is named by the app."""
-    settings, counts, now = runtime.settings, counting.counts(runtime), runtime.now()
+    counts = counting.counts(runtime) if counts is None else counts
+    settings, now = runtime.settings, runtime.now()
     paused = {cell.name for cell in runtime.store.read_cells([PAUSED])}
     names = {*paused, *settings.queues, *settings.workers, *(count.queue for count in counts)}
     names.update(runtime.options(function).queue for function in runtime.registry.values())

@@ -1,0 +1,140 @@
+"""Jobs, queues and workers as plain data, with secrets masked."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from ...errors import NotFound
+from ...ids import created_at
+from ...parsing import show
+from ...records import FINISHED, RUNNING, Record
+from .. import family, inspection
+from ..inspection import QueueInfo
+from ..job import Job
+from ..presence import WorkerInfo
+from ..reading import resolve
+from .calls import Call, peek_or_note
+from .search import exception_of
+
+if TYPE_CHECKING:
+    from ..runtime import Runtime
+
+#: A list leaves larger calls unread, and a job names no more parents or children than this.
+MAX_LISTED_PAYLOAD, MAX_RELATIVES = 20_000, 50
+
+
+def moment(timestamp: float | None) -> str | None:
+    if not timestamp:
+        return None
+    # The last moment of the year 9999 rounds up to one that datetime cannot hold.
+    when = datetime.fromtimestamp(min(timestamp, 253_402_300_799), UTC)
+    return when.isoformat(timespec="milliseconds")
+
+
+def find(runtime: Runtime, id: object) -> Record:
+    if (job := inspection.get(runtime, id)) is None:
+        raise NotFound(f"No job has the id {show(str(id))}. It may have been removed.")
+    return job.record
+
+
+def heading(runtime: Runtime, record: Record) -> dict[str, Any]:
+    """What can be said of a record that was read without its bodies."""
+    job = Job(runtime, record)
+    ended = record.at if record.status in FINISHED else None
+    until = runtime.now() if record.status == RUNNING else ended
+    return {
+        "id": record.id,
+        "name": record.name,
+        "queue": record.queue,
+        "status": job.status.value,
+        "priority": record.priority,
+        "batch": job.batch_id,
+        "worker": job.worker_id,
+        "created_at": moment(created_at(record.id)),
+        "due_at": moment(record.due_at),
+        "started_at": moment(record.started_at),
+        "finished_at": moment(ended),
+        "duration": max(until - record.started_at, 0.0) if until and record.started_at else None,
+    }
+
+
+def summary(runtime: Runtime, record: Record) -> dict[str, Any]:
+    """One row of a list. The arguments of a large call are None."""
+    if len(record.payload) <= MAX_LISTED_PAYLOAD:
+        return _summary(runtime, record, Call(runtime, record))
+    unread = dict.fromkeys(("args", "kwargs", "arguments"))
+    return _state(runtime, Job(runtime, record)) | unread | {"reason": exception_of(record) or None}
+
+
+def detail(runtime: Runtime, record: Record) -> dict[str, Any]:
+    call = Call(runtime, record)
+    details, masker = call.details, call.masker
+    result, checkpoint = peek_or_note(record.result), peek_or_note(details.checkpoint)
+    masker.learn([None, result, checkpoint], secret=False)
+    parents = [*details.after, *details.after_finished]
+    children = sorted(child for _, child in family.links(runtime.store, [record.id, record.batch]))
+    batch = inspection.get_batch(runtime, record.batch)
+    return _summary(runtime, record, call) | {
+        "damaged": call.damaged,
+        "result": masker.value(result),
+        "meta": masker.value(call.meta),
+        "checkpoint": masker.value(checkpoint),
+        "schedule": details.schedule or None,
+        "slot": moment(details.slot),
+        "errors": [
+            {
+                "attempt": error.attempt,
+                "at": moment(error.timestamp),
+                "type": error.type,
+                "message": masker.text(error.message),
+                "traceback": masker.text(error.traceback),
+            }
+            for error in details.errors
+        ],
+        "batch_counts": batch.counts() if batch else None,
+        "parents": _relatives(runtime, parents),
+        "parent_count": len(parents),
+        "children": _relatives(runtime, children),
+        "child_count": len(children),
+    }
+
+
+def queue(info: QueueInfo) -> dict[str, Any]:
+    return {**vars(info), "depth": info.depth}
+
+
+def worker(info: WorkerInfo) -> dict[str, Any]:
+    return {
+        "id": info.id,
+        "host": info.host,
+        "pid": info.pid,
+        "pools": [{"size": p.size, "queues": p.queues, "except": p.but} for p in info.pools],
+        "slots": sum(pool.size for pool in info.pools),
+        "running": info.running,
+        "memory": info.memory,
+        "started_at": moment(info.started),
+        "seen_at": moment(info.seen),
+    }
+
+
+def _state(runtime: Runtime, job: Job[Any]) -> dict[str, Any]:
+    progress = job.progress._asdict() if job.progress else None
+    return heading(runtime, job.record) | {"attempt": job.attempt, "progress": progress}
+
+
+def _summary(runtime: Runtime, record: Record, call: Call) -> dict[str, Any]:
+    reason = {"reason": call.masker.text(record.reason) or None}
+    return _state(runtime, Job(runtime, record, call.details)) | call.arguments() | reason
+
+
+def _relatives(runtime: Runtime, ids: list[str]) -> list[dict[str, str]]:
+    """A batch among them has the status "batch", and a job that is gone "removed"."""
+    ids = ids[:MAX_RELATIVES]
+    found = resolve(runtime.store, ids, bodies=False)
+    return [
+        {"id": record.id, "name": record.name, "status": record.status.replace("held", "blocked")}
+        if (record := found.get(id))
+        else {"id": id, "name": "", "status": "removed"}
+        for id in ids
+    ]

@@ -1,0 +1,76 @@
+"""How many attempts ended in each way and how long they took, in a form that can be added up."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterable
+from typing import Final
+
+from msgspec import Struct
+
+#: The upper ends of the buckets, in seconds. Stored tallies refer to them by position.
+BOUNDS: Final = (
+    *(round(m * 10.0**e, 6) for e in range(-3, 4) for m in (1, 1.5, 2, 2.5, 3, 4, 5, 7.5)),
+    float("inf"),
+)
+
+
+class Tally(Struct, array_like=True, gc=False):
+    succeeded: int = 0
+    #: Attempts that failed for good, and those that failed and led to a retry.
+    failed: int = 0
+    retried: int = 0
+    seconds: float = 0.0
+    shortest: float = 0.0
+    longest: float = 0.0
+    buckets: dict[int, int] = {}
+
+    @classmethod
+    def of(cls, durations: list[float], failed: int = 0, retried: int = 0) -> Tally:
+        ordered = sorted(durations)
+        buckets, below = {}, 0
+        for index, bound in enumerate(BOUNDS):
+            if (within := bisect_right(ordered, bound, below)) > below:
+                buckets[index], below = within - below, within
+        # Setting a clock can make a duration negative.
+        seconds = sum(ordered[bisect_right(ordered, 0) :])
+        times = (round(max(t, 0.0), 6) for t in (seconds, ordered[0], ordered[-1]))
+        seconds, shortest, longest = times
+        succeeded = len(ordered) - failed - retried
+        return cls(succeeded, failed, retried, seconds, shortest, longest, buckets)
+
+    @classmethod
+    def sum(cls, tallies: Iterable[Tally]) -> Tally:
+        total = cls()
+        for tally in tallies:
+            total.add(tally)
+        return total
+
+    @property
+    def attempts(self) -> int:
+        return self.succeeded + self.failed + self.retried
+
+    def add(self, other: Tally) -> None:
+        buckets = self.buckets
+        self.shortest = min(self.shortest, other.shortest) if buckets else other.shortest
+        self.longest = max(self.longest, other.longest)
+        self.succeeded += other.succeeded
+        self.failed += other.failed
+        self.retried += other.retried
+        self.seconds += other.seconds
+        for index, count in other.buckets.items():
+            buckets[index] = buckets.get(index, 0) + count
+
+    def within(self, seconds: float) -> int:
+        """How many attempts took no longer than that, which is one of ``BOUNDS``."""
+        return sum(count for index, count in self.buckets.items() if BOUNDS[index] <= seconds)
+
+    def percentile(self, percent: float) -> float | None:
+        """An estimate, which lies in the same bucket as the true value."""
+        rank = self.attempts * percent / 100
+        for index, count in sorted(self.buckets.items()):
+            if rank <= count:
+                low = max(BOUNDS[index - 1] if index else 0.0, self.shortest)
+                return low + (min(BOUNDS[index], self.longest) - low) * rank / count
+            rank -= count
+        return None
