@@ -156,7 +156,10 @@ class Store(ABC):
 
     @abstractmethod
     def count(self, batch: str | None = None) -> list[Count]:
-        """Count all records, or one batch's. No count is 0."""
+        """Count all records, or one batch's. No count is 0.
+
+        A fan-in relies on each member of a batch being counted once, even while it changes.
+        """
 
     @abstractmethod
     def read_cells(self, groups: Sequence[str], names: Sequence[str] | None = None) -> list[Cell]:

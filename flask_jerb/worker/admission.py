@@ -58,7 +58,9 @@ class Admission:
         kwargs: dict[str, Any],
     ) -> None:
         # The limit comes first: its slot is free again at once if the rate then says no.
-        for bound in filter(None, (options.limit, options.rate)):
+        for bound in (options.limit, options.rate):
+            if bound is None:
+                continue
             key = bound.key and _key(bound.key, function.function, args, kwargs)
             ticket = Ticket(self._record, self._gate(bound, function.name, key), bound.n)
             if isinstance(bound, Rate):
@@ -118,9 +120,11 @@ def _key(
     call = _signature(job).bind(*args, **kwargs)
     call.apply_defaults()
     given = call.arguments | call.kwargs
-    wanted = () if isinstance(key, type) else _signature(key).parameters.values()
-    if wanted and all(p.name in given and p.kind in _NAMED for p in wanted):
-        return key(**{parameter.name: given[parameter.name] for parameter in wanted})
+    if not isinstance(key, type):
+        wanted = [p for p in _signature(key).parameters.values() if p.kind != p.VAR_KEYWORD]
+        if all(p.name in given and p.kind in _NAMED for p in wanted):
+            takes_all = len(wanted) < len(_signature(key).parameters)
+            return key(**(given if takes_all else {p.name: given[p.name] for p in wanted}))
     return key(*call.args, **call.kwargs)
 
 

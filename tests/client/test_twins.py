@@ -1,0 +1,111 @@
+import pytest
+
+from flask_jerb import Fail, current_job
+
+
+def test_equal_calls_share_a_job_and_different_ones_do_not(jerb):
+    @jerb.job(unique=True)
+    def sync(what, options=None, fast=False): ...
+
+    first = sync.delay("a", {"x": 1, "y": 2})
+    twin = sync.delay(fast=False, options={"y": 2, "x": 1}, what="a")
+    assert (twin.id, twin.duplicate, first.duplicate) == (first.id, True, False)
+    assert len({sync.delay(value).id for value in (1, "1", 1.0, True, "a", "A")}) == 6
+
+
+def test_a_twin_is_due_at_the_earlier_time_and_keeps_its_arguments(jerb):
+    note = jerb.job(name="note")(lambda text: text).using(unique_key="k")
+    first = note.delay_in(600, "first")
+    assert note.delay_in(900, "second").due_at == first.due_at
+    assert note.delay_in(60, "third").due_at < first.due_at
+    assert note.delay("fourth").status == "ready"
+    jerb.drain()
+    assert [job.result for job in jerb.jobs()] == ["first"]
+
+
+@pytest.mark.parametrize(("unique", "runs"), [(True, 2), ("until_finished", 1)])
+def test_a_call_while_the_job_runs(jerb, unique, runs):
+    ran = []
+
+    @jerb.job(unique=unique)
+    def sync():
+        ran.append(current_job.id)
+        if len(ran) == 1:
+            sync.delay()
+
+    sync.delay()
+    jerb.drain()
+    assert len(set(ran)) == runs
+
+
+def test_a_call_brings_a_retry_forward(jerb):
+    work = jerb.job(name="work", unique="until_finished")(lambda: 1 / (current_job.attempt - 1))
+    job = work.delay()
+    jerb.drain(raise_errors=False)
+    assert (work.delay().id, job.refresh().status) == (job.id, "ready")
+
+
+@pytest.mark.parametrize("unique", [True, "until_finished"])
+def test_no_key_outlives_its_job(jerb, unique):
+    @jerb.job(unique=unique, retries=0)
+    def end(how):
+        if how == "fail":
+            raise Fail
+        return 1 / (how != "error")
+
+    jobs = {how: end.delay(how) for how in ("succeed", "fail", "error", "cancel", "delete")}
+    jobs["expire"] = end.using(expires=1e-6).delay("expire")
+    jerb.cancel(jobs["cancel"].id)
+    jerb.delete(jobs["delete"].id)
+    jerb.drain(raise_errors=False)
+    assert not any(end.delay(how).duplicate for how in jobs)
+
+
+def test_a_retry_and_a_rerun_come_back_beside_a_newer_twin(jerb):
+    ran = []
+
+    @jerb.job(unique=True, backoff=10, retries=1)
+    def work():
+        ran.append(current_job.id)
+        raise ValueError
+
+    old = work.delay()
+    jerb.drain(raise_errors=False)
+    new = work.delay_in(3600)
+    jerb.drain(advance=60, raise_errors=False)
+    assert jerb.run_now(old.id)
+    jerb.drain(raise_errors=False)
+    assert ran == [old.id] * 3
+    assert work.delay_in(3600).id == new.id
+
+
+def test_a_rerun_never_overlaps_a_twin_that_holds_the_key(jerb):
+    work = jerb.job(name="work", unique="until_finished", retries=0)(lambda: 1 / 0)
+    old = work.delay()
+    jerb.drain(raise_errors=False)
+    new = work.delay_in(3600)
+    assert jerb.run_now(old.id)
+    assert jerb.get(old.id) == new
+    assert [job.status for job in jerb.jobs()] == ["ready"]
+
+
+def test_ids_from_a_batch_resolve_to_the_survivor(jerb):
+    square = jerb.job(name="square", unique=True)(lambda n: n * n)
+    gather = jerb.job(name="gather")(lambda: [parent.result for parent in current_job.parents])
+    earlier = square.using(queue="slow").delay_in(3600, 2)
+    with jerb.batch() as batch:
+        jobs = [batch.add(square, n) for n in (2, 3, 3)]
+        ids = [job.id for job in jobs]
+        total = gather.using(after=batch).delay()
+    assert jerb.get(ids[0]) == earlier
+    assert jerb.get(ids[1]) == jerb.get(ids[2])
+    assert sum(job.duplicate for job in jobs) == 2
+    jerb.pause("slow")
+    jerb.drain()
+    assert (total.refresh().status, batch.progress) == ("blocked", (2, 3))
+    jerb.resume("slow")
+    jerb.drain()
+    assert total.wait(0) == [4, 9, 9]
+    assert jerb.stats()["succeeded"] == 3
+    assert jerb.cleanup(0) == 3
+    assert jerb.store.count() == []
