@@ -193,7 +193,7 @@ class Jerb:
     def schedule(
         self,
         name: str,
-        cron: str,
+        cron: str | Cron,
         job: Configured[..., Any] | str,
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
@@ -203,7 +203,7 @@ class Jerb:
         catch_up: int | None = 1,
     ) -> None:
         """Store a schedule, or replace the one of that name. Running workers pick it up."""
-        times = Cron(cron, timezone, dialect)
+        times = cron if isinstance(cron, Cron) else Cron(cron, timezone, dialect)
         schedules.save(self._apps.current(), name, times, job, args, kwargs, catch_up)
 
     def unschedule(self, name: str) -> bool:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ...errors import ConfigError, JerbError
+from ...options import CallOptions
 from ...parsing import read_name
 from ...policy.cron import Cron
 from ...settings import ScheduleSetting, read_count
@@ -43,10 +45,16 @@ def decorate(
 ) -> JobFunction[..., Any]:
     """Register a function and its schedule, or add a schedule to a job."""
     if isinstance(function, JobFunction):
-        job, using, siblings = function, options, registry.crons.get(function.name, [])
+        job, using = function, options
+        if fixed := sorted(using.keys() - CallOptions.__annotations__.keys()):
+            raise ConfigError(
+                f"The job {job.name} is defined already, and a schedule cannot give it"
+                f" {fixed[0]!r}. A job's options go in the decorator nearest to its function."
+            )
         job.using(**using)
     else:
-        job, using, siblings = define(registry, apps, function, **options), {}, []
+        job, using = define(registry, apps, function, **options), {}
+    siblings = registry.crons.get(job.name, [])
     args, kwargs = read_call(args, kwargs)
     job.codec.encode(args, kwargs)
     count = read_count(catch_up, f"The schedule of {job.name}: catch_up")
@@ -57,7 +65,6 @@ def decorate(
         return job  # An app factory has run again.
     elif any(other.name == job.name for other in siblings):
         schedule = replace(schedule, name=f"{job.name}:{len(siblings) + 1}")
-    registry.crons[job.name] = siblings
     registry.add_cron(schedule)
     return job
 
@@ -65,8 +72,9 @@ def decorate(
 def declared(runtime: Runtime) -> dict[str, Schedule]:
     """By name. The settings go over the code."""
     for module in runtime.settings.imports:
-        with runtime.app.app_context():
-            importlib.import_module(module)
+        if module not in sys.modules:
+            with runtime.app.app_context():
+                importlib.import_module(module)
     found = {s.name: s for group in list(runtime.registry.crons.values()) for s in group}
     return found | {name: _configured(name, s) for name, s in runtime.settings.schedules.items()}
 

@@ -43,8 +43,9 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     #: No slot up to this time is fired any more, by any line.
     cursor: float = 0.0
     owed: float = 0.0
-    #: The last slot that was fired, by which line, and the tokens of the jobs staged for it.
-    last: float | None = None
+    #: The last firing: its first and last slots, its line, and the tokens of its staged jobs.
+    first: float = 0.0
+    last: float = 0.0
     fired_by: str = ""
     tokens: list[str] = []
     error: str = ""

@@ -97,7 +97,7 @@ def _plan(
             staging.record_for(schedule.draft(runtime, slot), schedule.name, slot)
             for slot in due.slots
         ]
-    return replace(entry, last=due.cursor, fired_by=line, error=""), records
+    return replace(entry, first=due.slots[0], last=due.cursor, fired_by=line, error=""), records
 
 
 def _blame(name: str, entry: Entry, error: BaseException) -> Entry:

@@ -82,10 +82,10 @@ def _is_staged(record: Record) -> bool:
 def _decide(record: Record, entry: Entry | None) -> Change | None:
     if entry is not None and record.due_at > entry.cursor:
         return None
-    if entry is None or record.token not in entry.tokens or record.due_at > (entry.last or 0):
-        return guarded(record, delete=True)
-    status = HELD if read_details(record).key else READY
-    return guarded(record, status=status, waits_on="", reason="", token="")
+    if entry and record.token in entry.tokens and entry.first <= record.due_at <= entry.last:
+        status = HELD if read_details(record).key else READY
+        return guarded(record, status=status, waits_on="", reason="", token="")
+    return guarded(record, delete=True)
 
 
 def _announce(runtime: Runtime, released: list[tuple[str, Job[Any]]]) -> list[Job[Any]]:

@@ -1,0 +1,70 @@
+"""Schedules under real workers."""
+
+import time
+
+import pytest
+
+from tests.support.waiting import wait_until
+
+APP = """
+@jerb.job
+def note(name):
+    log(name, slot=current_job.slot.timestamp())
+"""
+
+
+def test_five_workers_killed_around_the_slots_fire_one_job_for_each(project):
+    # The record of firings is the store itself, since a killed job may run twice.
+    app = project.write(
+        APP
+        + """
+from flask_jerb import signals
+
+jerb.cron("* * * * * *", args=["slot"], catch_up=None)(note)
+
+@signals.worker_started.connect
+def started(app, **_):
+    log("started")
+""",
+        JERB_LEASE=2,
+    )
+    workers = [project.worker() for _ in range(5)]
+    project.wait_for("started", 5)
+    for worker, past in zip(workers, (0.0, 0.002, 0.005, 0.01), strict=False):
+        time.sleep(1 - time.time() % 1 + past)
+        worker.kill()
+    end = int(time.time())
+    wait_until(lambda: (last := app.jerb.schedules()[0].last_at) and last.timestamp() >= end)
+    app.jerb.disable_schedule("note")
+    wait_until(lambda: {job.status for job in app.jerb.jobs(limit=None)} == {"succeeded"}, 60)
+    slots = sorted(job.slot.timestamp() for job in app.jerb.jobs(limit=None))
+    assert slots == list(range(int(slots[0]), int(slots[-1]) + 1))
+    assert len(slots) >= 4
+    assert {event["slot"] for event in project.events("slot")} == set(slots)
+
+
+@pytest.mark.stores("sqlite")
+def test_a_running_worker_picks_up_a_stored_schedule(project):
+    app = project.write(APP)
+    app.jerb.schedule("first", "* * * * * *", "note", ["first"])
+    project.worker()
+    project.wait_for("first")
+    app.jerb.schedule("second", "* * * * * *", "note", ["second"])
+    project.wait_for("second")
+
+
+@pytest.mark.stores("sqlite")
+def test_a_burst_runs_what_is_due(project):
+    app = project.write(APP)
+    app.app.extensions["jerb"].clock.skipped = -3 * 366 * 86400
+    app.jerb.schedule("yearly", "@yearly", "note", ["yearly"], catch_up=2)
+    project.burst()
+    assert len(project.events("yearly")) == 2
+
+
+@pytest.mark.stores("sqlite")
+def test_a_worker_refuses_to_start_with_a_wrong_schedule(project):
+    project.write(APP, JERB_SCHEDULES={"morning": {"cron": "@daily", "job": "note"}})
+    worker = project.worker()
+    assert worker.wait() == 1
+    assert "JERB_SCHEDULES['morning']" in worker.output
