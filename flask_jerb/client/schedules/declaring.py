@@ -6,7 +6,7 @@ import importlib
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from ...errors import ConfigError, JerbError
 from ...options import CallOptions
@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from ..registry import Registry
     from ..runtime import Runtime
 
+P = ParamSpec("P")
+R = TypeVar("R")
+
 
 def read_call(args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """As in the settings, an ``args`` that is not a list is the one argument."""
@@ -34,7 +37,7 @@ def read_call(args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
 def decorate(
     registry: Registry,
     apps: Apps,
-    function: Callable[..., Any],
+    function: Callable[P, R],
     cron: Cron,
     *,
     schedule_name: str | None,
@@ -42,7 +45,7 @@ def decorate(
     kwargs: Any,
     catch_up: object,
     options: dict[str, Any],
-) -> JobFunction[..., Any]:
+) -> JobFunction[P, R]:
     """Register a function and its schedule, or add a schedule to a job."""
     if isinstance(function, JobFunction):
         job, using = function, options
@@ -69,9 +72,9 @@ def decorate(
     return job
 
 
-def declared(runtime: Runtime) -> dict[str, Schedule]:
-    """By name. The settings go over the code."""
-    for module in runtime.settings.imports:
+def declared(runtime: Runtime, *, load: bool = True) -> dict[str, Schedule]:
+    """By name. The settings go over the code, which includes ``JERB_IMPORTS`` if ``load``."""
+    for module in runtime.settings.imports if load else ():
         if module not in sys.modules:
             with runtime.app.app_context():
                 importlib.import_module(module)

@@ -17,7 +17,7 @@ from ...stores import Store
 from .. import cells
 
 GROUP = "schedules"
-_NEWS = ("upkeep", "schedules")
+NEWS = ("upkeep", "schedules")
 _NEWS_LENGTH = 32
 
 
@@ -86,14 +86,14 @@ def edit(store: Store, name: str, change: Callable[[str | None], Entry | None]) 
 
 def read_news(store: Store) -> list[tuple[str, str]]:
     """A token and a name for each of the last few edits, oldest first."""
-    return _parse_news(cells.read(store, *_NEWS))
+    return _parse_news(cells.read(store, *NEWS))
 
 
 def _announce(store: Store, name: str) -> None:
     while True:
-        old = cells.read(store, *_NEWS)
+        old = cells.read(store, *NEWS)
         news = [*_parse_news(old), (new_token(), name)][-_NEWS_LENGTH:]
-        if cells.swap(store, *_NEWS, old, msgspec.json.encode(news).decode()):
+        if cells.swap(store, *NEWS, old, msgspec.json.encode(news).decode()):
             return
 
 

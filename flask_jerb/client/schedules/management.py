@@ -37,7 +37,8 @@ def save(
 ) -> None:
     """Store a schedule. One that it replaces keeps its switch, and its place if its times stay."""
     name = read_name(name, "A schedule's name")
-    if other := declared(runtime).get(name):
+    # The app may still be loading, so its job modules are imported only to look a name up.
+    if other := declared(runtime, load=isinstance(job, str)).get(name):
         raise ConfigError(
             f"The schedule {name!r} is declared {_PLACES[other.source]}. Choose another name."
         )
