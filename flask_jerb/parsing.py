@@ -47,7 +47,7 @@ def wrong(what: str, wanted: str, value: object) -> ConfigError:
     return ConfigError(f"{what} must be {wanted}, not {show(value)}.")
 
 
-def nearest(word: str, choices: Iterable[str]) -> str:
+def nearest(word: str, choices: Iterable[str], *, otherwise: str = "") -> str:
     """A sentence that offers the closest choice, or all of them if none is close."""
     from difflib import get_close_matches
 
@@ -57,7 +57,7 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     close = get_close_matches(word[:200].lower().removeprefix("jerb_"), by_stem, n=1, cutoff=0.5)
     if close:
         return f"Did you mean {by_stem[close[0]]!r}?"
-    return f"Choose from: {', '.join(choices)}."
+    return otherwise or f"Choose from: {', '.join(choices)}."
 
 
 def as_word(value: object) -> str:
