@@ -1,0 +1,92 @@
+"""From a URL to an installed driver."""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+from typing import Final
+
+import sqlalchemy as sa
+
+from ...errors import ConfigError
+from ..base import DEADLINE
+
+BACKENDS: Final = {
+    "sqlite": "sqlite",
+    "sqlite3": "sqlite",
+    "postgres": "postgresql",
+    "postgresql": "postgresql",
+    "mysql": "mysql",
+    "mariadb": "mysql",
+}
+#: Per backend, best first: the driver, its module and its package.
+_DRIVERS: Final = {
+    "postgresql": {
+        "psycopg": ("psycopg", '"psycopg[binary]"'),
+        "psycopg2": ("psycopg2", "psycopg2-binary"),
+    },
+    "mysql": {"pymysql": ("pymysql", "PyMySQL"), "mysqldb": ("MySQLdb", "mysqlclient")},
+}
+_PORTS: Final = {"postgresql": 5432, "mysql": 3306}
+
+
+def parse_url(url: str | sa.URL) -> sa.URL:
+    """Read a URL as people write it. No error repeats it, since it may hold a password."""
+    if isinstance(url, str):
+        scheme, separator, rest = url.strip().partition("://")
+        if scheme.lower().startswith("sqlite") and rest[:1] not in ("", "/", "?"):
+            rest = f"/{rest}"  # SQLite has no host, so this is a relative path.
+        try:
+            parsed = sa.make_url(f"{scheme}://{rest}") if separator else None
+        except (sa.exc.ArgumentError, ValueError):
+            parsed = None
+        if parsed is None or "@" in (parsed.host or ""):
+            raise ConfigError(
+                "The job store's URL cannot be read. Write it as"
+                " postgresql://user:password@host:5432/database, with any @, / or ? in the"
+                " password percent-encoded."
+            )
+        url = parsed
+    return url.set(drivername=url.drivername.lower())
+
+
+def backend_of(url: sa.URL) -> str:
+    if url.get_backend_name() not in BACKENDS:
+        raise ConfigError(
+            f"Jobs cannot be kept in {url.get_backend_name()}."
+            " Set JERB_URL to a SQLite, PostgreSQL, MySQL, MariaDB, Redis or MongoDB URL."
+        )
+    return BACKENDS[url.get_backend_name()]
+
+
+def server_engine(url: sa.URL, engine: sa.Engine | None) -> sa.Engine:
+    """The given engine if the store can work its driver, or else one with a driver that it can."""
+    backend = backend_of(url)
+    drivers = _DRIVERS[backend]
+    if engine is not None and engine.driver in drivers and not engine.dialect.is_async:
+        return engine
+    named = url.drivername.partition("+")[2]
+    choices = [named] if named in drivers else list(drivers)
+    for driver in choices:
+        if find_spec(drivers[driver][0]):
+            limit = {} if "connect_timeout" in url.query else {"connect_timeout": int(DEADLINE)}
+            if backend == "mysql":
+                limit["read_timeout"] = int(DEADLINE) * 15  # Ends an abandoned handshake.
+            url = url.set(drivername=f"{backend}+{driver}")
+            return sa.create_engine(url, poolclass=sa.NullPool, connect_args=limit)
+    raise ConfigError(
+        f"Keeping jobs in {backend} needs a driver. Run: pip install {drivers[choices[0]][1]}"
+    )
+
+
+def address(url: sa.URL) -> tuple[object, ...]:
+    """What two URLs share if they reach the same tables with the same rights."""
+    backend = BACKENDS.get(url.get_backend_name(), "")
+    host = (url.host or "").lower()
+    return (
+        backend,
+        url.username,
+        "localhost" if host in ("127.0.0.1", "::1") else host,
+        url.port or _PORTS.get(backend),
+        url.database,
+        *map(url.query.get, ("host", "port", "dbname", "service", "options", "unix_socket")),
+    )

@@ -1,0 +1,170 @@
+"""The statements that only read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import starmap
+from operator import attrgetter
+from typing import TYPE_CHECKING
+
+from ...records import READY, Record
+from ..base import PAUSED, Cell, Count, Outlook, Query
+from .links import Link, Row, chunks, marks
+from .schema import BATCHED, CLAIM, DUE, KEYED, LISTING, WAITING, WATCHED, Index, is_id
+
+if TYPE_CHECKING:
+    from .dialect import Dialect
+
+
+def to_records(rows: Sequence[Row]) -> list[Record]:
+    records = list(starmap(Record, rows))
+    for record in records:
+        record.watched = record.watched == 1
+    return records
+
+
+def claim_order(record: Record) -> tuple[int, float, str]:
+    return -record.priority, record.due_at, record.id
+
+
+def by_id(link: Link, db: Dialect, columns: str, ids: Sequence[str], lock: str = "") -> list[Row]:
+    rows: list[Row] = []
+    for part in chunks(ids):
+        sql = f"SELECT {columns} FROM {db.jobs_by_id} WHERE id IN ({marks(len(part))}){lock}"
+        rows += db.read(link, sql, part)
+    return rows
+
+
+def get(link: Link, db: Dialect, ids: Sequence[str], bodies: bool) -> list[Record]:
+    return to_records(by_id(link, db, db.columns(bodies), list(set(filter(is_id, ids)))))
+
+
+def holders(link: Link, db: Dialect, keys: Sequence[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for part in chunks(keys):
+        sql = (
+            f"SELECT unique_key, {db.id_text} FROM {db.scan(KEYED)}"
+            f" AND {db.key(KEYED, 'unique_key')} IN ({marks(len(part))})"
+        )
+        found.update(db.read(link, sql, part))
+    return found
+
+
+def waiting(link: Link, db: Dialect, limits: Mapping[str, int]) -> list[Record]:
+    first = (
+        f"SELECT * FROM (SELECT {db.columns(False)} FROM {db.scan(WAITING)}"
+        f" AND {db.key(WAITING, 'waits_on')} = %s ORDER BY {db.order(WAITING, 1)} LIMIT %s) AS w"
+    )
+    records: list[Record] = []
+    for part in chunks([item for item in limits.items() if item[1] > 0], 100):
+        params = [value for item in part for value in item]
+        records += to_records(db.read(link, " UNION ALL ".join([first] * len(part)), params))
+    return sorted(records, key=claim_order)
+
+
+def find(link: Link, db: Dialect, query: Query, limit: int, bodies: bool) -> list[Record]:
+    """Merge the first records of each lane: a stretch of an index that is in order of time."""
+    statuses = list(dict.fromkeys(query.statuses))
+    if limit <= 0 or not statuses:
+        return []
+    lanes: Sequence[Row]
+    if query.batch is not None:
+        index, lanes = BATCHED, [(query.batch, status) for status in statuses]
+    elif query.watched:
+        index, lanes = WATCHED, [(status,) for status in statuses]
+    else:
+        index, lanes = LISTING, db.lanes(link, statuses, query.queue, query.name)
+
+    fixed = index.columns[:-2]
+    tests = [f"{db.key(index, column)} = %s" for column in fixed]
+    shared: list[object] = []
+    for test, params in _filters(db, query, index):
+        tests.append(test)
+        shared += params
+    way = "" if query.oldest_first else " DESC"
+    lane = (
+        f"SELECT * FROM (SELECT {db.key(index, 'at')} AS lane_at, id AS lane_id"
+        f" FROM {db.scan(index)} AND {' AND '.join(tests)}"
+        f" ORDER BY {db.key(index, 'at')}{way}, id{way} LIMIT {limit:d}) AS lane"
+    )
+    records: list[Record] = []
+    for part in chunks(lanes, 100):
+        first = (
+            f"SELECT lane_id FROM ({' UNION ALL '.join([lane] * len(part))}) AS lanes"
+            f" ORDER BY lane_at{way}, lane_id{way} LIMIT {limit:d}"
+        )
+        sql = f"SELECT {db.columns(bodies)} FROM {db.jobs_among(first)}"
+        records += to_records(db.read(link, sql, [v for row in part for v in (*row, *shared)]))
+        records.sort(key=attrgetter("at", "id"), reverse=not query.oldest_first)
+        del records[limit:]
+    return records
+
+
+def _filters(db: Dialect, query: Query, index: Index) -> Iterator[tuple[str, Sequence[object]]]:
+    """The tests that the lanes of this index leave open."""
+    for column, value in (
+        ("queue", query.queue),
+        ("name", query.name),
+        ("watched", query.watched or None),
+    ):
+        if value is not None and column not in (*index.columns, index.where):
+            # IS TRUE keeps the planner from choosing another index for the sake of this test.
+            yield f"({column} = %s) IS TRUE", (value,)
+    if query.cursor is not None:
+        at, id = query.cursor
+        finite = max(-1e300, min(at, 1e300))
+        yield db.beyond(db.key(index, "at"), ">" if query.oldest_first else "<", finite, id)
+
+
+def count(link: Link, db: Dialect, batch: str | None) -> list[Count]:
+    select = "SELECT status, queue, name, count(*), min(at) FROM {} GROUP BY status, queue, name"
+    if batch is None:
+        rows = link.read(select.format(db.scan(LISTING)))
+    else:
+        members = f"{db.scan(BATCHED)} AND {db.key(BATCHED, 'batch')} = %s"
+        rows = db.read(link, select.format(members), (batch,))
+    return list(starmap(Count, rows))
+
+
+def read_cells(
+    link: Link, db: Dialect, groups: Sequence[str], names: Sequence[str] | None
+) -> list[Cell]:
+    rows: list[Row] = []
+    for some in chunks(list(set(groups))):
+        sql = f"SELECT cell_group, name, value FROM {db.cells}"
+        sql += f" WHERE cell_group IN ({marks(len(some))})"
+        if names is None:
+            rows += link.read(sql, some)
+        for part in chunks(list(set(names or ()))):
+            rows += link.read(f"{sql} AND name IN ({marks(len(part))})", (*some, *part))
+    return list(starmap(Cell, rows))
+
+
+def outlook(link: Link, db: Dialect) -> Outlook:
+    ready, open_queues = db.ready_queues()
+    rows = db.read(
+        link,
+        f"{ready} SELECT queue, NULL FROM {open_queues} WHERE {db.unpaused('ready.queue')}"
+        f" UNION ALL SELECT NULL, ({_edge(db, DUE, 'due_at', db.order(DUE))})",
+    )
+    queues = sorted(queue for queue, _ in rows if queue is not None)
+    return Outlook(queues, next(due for queue, due in rows if queue is None))
+
+
+def fingerprint(link: Link, db: Dialect) -> object:
+    """A value that is cheap to read, and all but surely changes when there is new work."""
+    ready, open_queues = db.ready_queues()
+    newest = _edge(db, DUE, db.id_text, db.order(DUE, backwards=True))
+    rows = db.read(
+        link,
+        f"{ready} SELECT '{READY}', queue FROM {open_queues} WHERE queue IS NOT NULL"
+        f" UNION ALL SELECT '{PAUSED}', name FROM {db.cells} WHERE cell_group = '{PAUSED}'"
+        f" UNION ALL SELECT 'first', ({_edge(db, DUE, db.id_text, db.order(DUE))})"
+        f" UNION ALL SELECT 'last', ({newest})"
+        f" UNION ALL SELECT 'tail', ({_edge(db, CLAIM, db.id_text, db.order(CLAIM, 0, True))})",
+    )
+    return frozenset(rows)
+
+
+def _edge(db: Dialect, index: Index, column: str, order: str) -> str:
+    return f"SELECT {column} FROM {db.scan(index)} ORDER BY {order} LIMIT 1"

@@ -1,0 +1,110 @@
+"""The tables and their indexes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, Final, NamedTuple
+
+import sqlalchemy as sa
+
+from ...errors import ConfigError
+from ...records import MAX_NAME, MAX_REASON, Record
+
+
+def column_of(field: str) -> str:
+    """The column for a field of a record. MySQL reserves the word ``key``."""
+    return "unique_key" if field == "key" else field
+
+
+COLUMNS: Final = tuple(map(column_of, Record.__struct_fields__))
+BODIES: Final = ("payload", "details", "result")
+#: Whether a string has the form of an id. Others must not reach a column of type uuid.
+is_id: Final = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}").fullmatch
+
+
+class Index(NamedTuple):
+    """An index of the records that meet a condition."""
+
+    name: str
+    columns: tuple[str, ...]
+    where: str = ""
+    unique: bool = False
+
+
+CLAIM_ORDER: Final = ("priority DESC", "due_at", "id")
+# A plain job sits in the listing index and, while it is ready, in the claim index.
+LISTING: Final = Index("listing", ("status", "queue", "name", "at", "id"))
+CLAIM: Final = Index("claim", ("queue", *CLAIM_ORDER), "status = 'ready'")
+DUE: Final = Index("due", ("due_at", "id"), "(status = 'scheduled' OR status = 'retrying')")
+KEYED: Final = Index("keyed", ("unique_key",), "unique_key <> ''", unique=True)
+BATCHED: Final = Index("batched", ("batch", "status", "at", "id"), "batch <> ''")
+WAITING: Final = Index("waiting", ("waits_on", *CLAIM_ORDER), "waits_on <> ''")
+WATCHED: Final = Index("watched", ("status", "at", "id"), "watched")
+INDEXES: Final = (LISTING, CLAIM, DUE, KEYED, BATCHED, WAITING, WATCHED)
+
+
+class Types(NamedTuple):
+    """The column types that differ between databases."""
+
+    id: sa.types.TypeEngine[Any]
+    #: Takes the greatest length. Must compare exactly, and sort by code point.
+    short: Callable[[int], sa.types.TypeEngine[Any]]
+    long: sa.types.TypeEngine[Any]
+
+
+class Tables(NamedTuple):
+    jobs: sa.Table
+    cells: sa.Table
+    format: sa.Table
+
+
+def table_names(namespace: str) -> tuple[str, str, str]:
+    """The names of the tables that a store keeps under this namespace."""
+    if not re.fullmatch(r"[A-Za-z0-9_.:-]{1,44}", namespace):
+        raise ConfigError(
+            f"The namespace {namespace!r:.80} cannot start a table's name."
+            " Use 1 to 44 letters, digits, underscores or hyphens."
+        )
+    return f"{namespace}_jobs", f"{namespace}_cells", f"{namespace}_format"
+
+
+@lru_cache(maxsize=32)
+def define_tables(namespace: str, types: Types) -> Tables:
+    """Describe the tables, on a ``MetaData`` of their own."""
+    metadata = sa.MetaData()
+
+    def table(name: str, key: tuple[str, ...], /, **columns: Any) -> sa.Table:
+        made = [
+            sa.Column(column, kind, nullable=False, primary_key=column in key, autoincrement=False)
+            for column, kind in columns.items()
+        ]
+        return sa.Table(name, metadata, *made, quote=True)
+
+    jobs, cells, format = table_names(namespace)
+    name = types.short(MAX_NAME)
+    return Tables(
+        table(
+            jobs,
+            ("id",),
+            id=types.id,
+            due_at=sa.Double(),
+            at=sa.Double(),
+            started_at=sa.Double(),
+            priority=sa.Integer(),
+            watched=sa.Boolean(),
+            status=types.short(16),
+            name=name,
+            queue=name,
+            token=name,
+            unique_key=name,
+            batch=name,
+            waits_on=name,
+            reason=types.short(MAX_REASON),
+            # Last, so that reading the other columns never walks through them.
+            **dict.fromkeys(BODIES, types.long),
+        ),
+        table(cells, ("cell_group", "name"), cell_group=name, name=name, value=types.long),
+        table(format, ("version",), version=sa.Integer()),
+    )

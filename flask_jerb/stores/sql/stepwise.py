@@ -1,0 +1,130 @@
+"""The exchange as a transaction of several statements, for SQLite and MySQL."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, ClassVar
+
+from msgspec.structs import astuple
+
+from ...records import FINISHED, RUNNING, Change, Record
+from ..base import Receipt
+from . import queries, writes
+from .dialect import Dialect
+from .links import Link, chunks, chunks_by_weight, marks
+from .polling import Poller
+from .schema import CLAIM, DUE, column_of
+
+
+class StepwiseDialect(Dialect):
+    """Locks the records, checks their guards in Python, and writes. Workers wake by polling."""
+
+    lock: ClassVar[str] = ""
+    lock_or_skip: ClassVar[str] = ""
+    poller: Poller
+
+    @abstractmethod
+    def update(self, link: Link, ids: Sequence[str], columns: Mapping[str, Sequence[Any]]) -> None:
+        """Give each record its value of each column, unless that is ``None``."""
+
+    def wait(self, timeout: float) -> bool:
+        return self.poller.wait(timeout)
+
+    def announce(self, link: Link) -> None:
+        self.poller.wake()
+
+    def exchange(
+        self,
+        link: Link,
+        changes: Sequence[Change],
+        wants: Mapping[str, int],
+        token: str,
+        now: float,
+    ) -> Receipt:
+        link.write(self.begin)
+        applied, watched = self._apply(link, changes) if changes else ((), False)
+        claimed: list[Record] = []
+        for queue, limit in wants.items():
+            if limit > 0:
+                claimed += self.claim(link, queue, limit, token, now)
+        link.write("COMMIT")
+        if not writes.WAKING.isdisjoint([change.status or change.was for change in applied]):
+            self.announce(link)
+        if len(applied) == len(changes):
+            return Receipt([], claimed, watched)
+        done = {change.id for change in applied}
+        return Receipt([change.id for change in changes if change.id not in done], claimed, watched)
+
+    def _apply(self, link: Link, changes: Sequence[Change]) -> tuple[list[Change], bool]:
+        ids = sorted([change.id for change in changes])
+        rows = queries.by_id(link, self, "id, status, token, watched", ids, self.lock)
+        guards = {row[:3]: row[3] for row in rows}
+        valid = [change for change in changes if (change.id, change.was, change.claim) in guards]
+        if doomed := [change.id for change in valid if change.delete]:
+            writes.delete(link, self, doomed)
+        # Keys are taken last, so that one which these changes give up is free.
+        applied = [change for change in valid if change.delete or not change.key]
+        self._write(link, [change for change in applied if not change.delete])
+        if len(applied) < len(valid):
+            applied += self._take_keys(link, [c for c in valid if c.key and not c.delete])
+        watched = any(
+            not change.delete and (change.status or change.was) in FINISHED
+            for change in applied
+            if change.watched
+            or (change.watched is None and guards[change.id, change.was, change.claim])
+        )
+        return applied, watched
+
+    def _take_keys(self, link: Link, changes: Sequence[Change]) -> list[Change]:
+        holders = queries.holders(link, self, [change.key or "" for change in changes])
+        granted = [c for c in changes if holders.setdefault(c.key or "", c.id) == c.id]
+        self._write(link, granted)
+        return granted
+
+    def _write(self, link: Link, changes: Sequence[Change]) -> None:
+        for part in chunks_by_weight(changes, 100, writes.change_weight):
+            ids, _, _, *fields, _ = zip(*map(astuple, part), strict=True)
+            columns = {
+                column: values
+                for column, values in zip(_CHANGEABLE, fields, strict=True)
+                if values.count(None) < len(part)
+            }
+            if columns:
+                self.update(link, ids, columns)
+
+    @cached_property
+    def next_ready(self) -> str:
+        """The first ready records of a queue. Takes the queue twice, and the limit."""
+        return (
+            f"FROM {self.scan(CLAIM)} AND {self.key(CLAIM, 'queue')} = %s AND {self.unpaused('%s')}"
+            f" ORDER BY {self.order(CLAIM, 1)} LIMIT %s{self.lock_or_skip}"
+        )
+
+    def claim(self, link: Link, queue: str, limit: int, token: str, now: float) -> list[Record]:
+        sql = f"SELECT {self.columns(True)} {self.next_ready}"
+        records = queries.to_records(link.read(sql, (queue, queue, limit)))
+        for record in records:
+            record.status, record.token, record.started_at = RUNNING, token, now
+        running = "status = 'running', token = %s, started_at = %s"
+        self._set(link, running, (token, now), [record.id for record in records])
+        return records
+
+    def promote(self, link: Link, now: float, limit: int) -> None:
+        link.write(self.begin)
+        rows = link.read(
+            f"SELECT id FROM {self.scan(DUE)} AND {self.key(DUE, 'due_at')} <= %s"
+            f" ORDER BY {self.order(DUE)} LIMIT %s{self.lock_or_skip}",
+            (now, limit),
+        )
+        self._set(link, "status = 'ready'", (), [id for (id,) in rows])
+        link.write("COMMIT")
+
+    def _set(self, link: Link, values: str, params: Sequence[object], ids: Sequence[str]) -> None:
+        for part in chunks(ids):
+            sql = f"UPDATE {self.jobs_by_id} SET {values} WHERE id IN ({marks(len(part))})"
+            link.write(sql, (*params, *part))
+
+
+_CHANGEABLE = tuple(map(column_of, Change.__struct_fields__[3:-1]))
