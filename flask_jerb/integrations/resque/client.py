@@ -1,0 +1,71 @@
+"""Sending jobs to Resque."""
+
+from __future__ import annotations
+
+import json
+import math
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+from ...codec.wire import MAX_BYTES
+from ...errors import ConfigError, EncodeError, to_seconds
+from ...parsing import read_name
+from .plain import TOO_LARGE, check_plain
+from .server import Server
+
+if TYPE_CHECKING:
+    from ...client.runtime import Runtime
+
+_clients: WeakKeyDictionary[Runtime, Resque] = WeakKeyDictionary()
+
+
+class Resque:
+    """Sends jobs to Resque's workers, at once: no database transaction holds them back."""
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+
+    def enqueue(self, queue: str, class_name: str, *args: Any) -> None:
+        """Add a job to the end of a Resque queue. Its arguments must be plain JSON values."""
+        self.enqueue_in(0, queue, class_name, *args)
+
+    def enqueue_in(
+        self, seconds: float | timedelta, queue: str, class_name: str, *args: Any
+    ) -> None:
+        """Have Resque's scheduler enqueue a job after so many seconds."""
+        delay = max(math.ceil(to_seconds(seconds, "enqueue_in") * 1000), 0)
+        queue = read_name(queue, "A Resque queue")
+        job = {"class": read_name(class_name, "A Resque class"), "args": args}
+        for place, value in enumerate(args, 1):
+            try:
+                check_plain([value])
+            except EncodeError as error:
+                raise EncodeError(f"Cannot send argument {place} to Resque: {error}") from None
+        delayed = _write({**job, "queue": queue}) if delay else b""
+        self._server.run("enqueue", queue, _write(job), delay, delayed)
+
+    def close(self) -> None:
+        """Let go of the connections. A later call opens new ones."""
+        self._server.close()
+
+
+def client_for(runtime: Runtime) -> Resque:
+    if runtime.settings.resque is None:
+        raise ConfigError(
+            'jerb.resque needs to know the server. Set JERB_RESQUE = {"url": "redis://..."}.'
+        )
+    if runtime not in _clients:
+        _clients[runtime] = Resque(Server(runtime.settings.resque))
+    return _clients[runtime]
+
+
+def _write(job: dict[str, Any]) -> bytes:
+    """As Ruby writes it, since resque-scheduler finds a delayed job by its exact bytes."""
+    try:
+        payload = json.dumps(job, ensure_ascii=False, separators=(",", ":")).encode()
+    except ValueError as error:  # a lone surrogate, or an integer of thousands of digits
+        raise EncodeError(f"Cannot send this job to Resque: {error}") from None
+    if len(payload) > MAX_BYTES:
+        raise EncodeError(f"Cannot send this job to Resque: {TOO_LARGE}")
+    return payload

@@ -1,0 +1,32 @@
+-- ARGV: ledger, lease, queue, then an id and a SHA-1 for each job that was peeked at.
+-- Moves those that are still first in line into the ledger, and returns their ids.
+local jobs, due, unstored = ledger(ARGV[1])
+local key, taken = prefix .. 'queue:' .. ARGV[3], {}
+if is_paused() then return taken end
+write_even_if_full()
+local payload, digest
+for i = 4, #ARGV, 2 do
+  if not payload then
+    payload = job_at(key, 0)
+    if not payload then break end
+    digest = redis.sha1hex(payload)
+  end
+  if digest == ARGV[i + 1] then
+    redis.call('HSET', jobs, ARGV[i], ARGV[3] .. '\n' .. payload)
+    redis.call('ZADD', due, now + ARGV[2], ARGV[i])
+    redis.call('SADD', unstored, ARGV[i])
+    if is_sorted(key) then
+      -- One of Jesque's recurring jobs stays, and is due again after its period.
+      local period = tonumber(redis.pcall('HGET', key .. ':frequency', payload))
+      if period and period > 0 then
+        redis.call('ZINCRBY', key, period, payload)
+      else
+        redis.call('ZREM', key, payload)
+      end
+    else
+      redis.call('LPOP', key)
+    end
+    taken[#taken + 1], payload = ARGV[i], nil
+  end
+end
+return taken

@@ -1,0 +1,117 @@
+"""Reading a Resque job, and writing it as dashboards show it."""
+
+from __future__ import annotations
+
+import re
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ...codec.wire import MAX_BYTES, read_json, write_json
+from ...details import Failure
+from ...errors import DecodeError, EncodeError
+from .plain import TOO_LARGE, check_plain
+
+#: Stands in for the class of a payload that a dashboard could not show safely.
+UNREADABLE = "UnreadablePayload"
+_ACTIVE_JOB = "ActiveJob::QueueAdapters::ResqueAdapter::JobWrapper"
+_RUBY_KEYWORDS = "_aj_ruby2_keywords"
+_RUBY_MARKERS = (_RUBY_KEYWORDS, "_aj_symbol_keys", "_aj_hash_with_indifferent_access")
+#: resque-web prints classes and exceptions unescaped. Clojure's names often hold "->".
+_MARKUP = re.compile(r"""[<&"'\x00-\x1f\x7f-\x9f]|(?<!-)>""")
+
+
+class Call(NamedTuple):
+    name: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+def read_call(payload: bytes) -> Call:
+    """Raises DecodeError."""
+    job = _read_job(payload)
+    args, kwargs = _field(job, "args", list), _field(job, "vars", dict)
+    if job["class"] != _ACTIVE_JOB:
+        return Call(job["class"].strip(), tuple(args), kwargs)
+    inner = args[0] if args and isinstance(args[0], dict) else {}
+    if not (name := _field(inner, "job_class", str)):
+        raise DecodeError("The ActiveJob payload has no job_class.")
+    args = _field(inner, "arguments", list)
+    if args and isinstance(args[-1], dict) and _RUBY_KEYWORDS in args[-1]:
+        kwargs = _from_ruby_hash(args.pop())
+    return Call(name, tuple(map(_from_ruby, args)), kwargs)
+
+
+def write_failure(queue: str, payload: bytes, failure: Failure, worker: str) -> bytes:
+    return write_json(
+        {
+            "failed_at": f"{failure.at:%Y/%m/%d %H:%M:%S} UTC",
+            "payload": _shown(payload),
+            "exception": re.sub(r"[^\w.]", "_", failure.type),
+            "error": failure.message,
+            "backtrace": failure.traceback.splitlines(),
+            "worker": worker,
+            "queue": queue,
+        }
+    )
+
+
+def write_working_on(queue: str, payload: bytes, started_at: float) -> bytes:
+    # Jesque reads no other form of ISO 8601.
+    run_at = f"{datetime.fromtimestamp(started_at, UTC):%Y-%m-%dT%H:%M:%S.%f}"[:-3] + "+0000"
+    return write_json({"queue": queue, "run_at": run_at, "payload": _shown(payload)})
+
+
+def _read_job(payload: bytes) -> dict[str, Any]:
+    if len(payload) > MAX_BYTES:
+        raise DecodeError(f"The payload is refused: {TOO_LARGE}")
+    try:
+        job = read_json(payload)
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise DecodeError(f"The payload cannot be read as JSON: {error}") from None
+    if not isinstance(job, dict) or not isinstance(job.get("class"), str):
+        raise DecodeError('The payload must be a JSON object with text as its "class".')
+    try:
+        check_plain([*_field(job, "args", list), *(job[key] for key in job if key != "args")])
+    except EncodeError as error:
+        raise DecodeError(f"The payload is refused: {error}") from None
+    return job
+
+
+def _field(job: dict[str, Any], key: str, kind: type) -> Any:
+    if (value := job.get(key)) is None:
+        return kind()
+    if not isinstance(value, kind):
+        raise DecodeError(
+            f'The payload\'s "{key}" must be a {kind.__name__}, not a {type(value).__name__}.'
+        )
+    return value
+
+
+def _shown(payload: bytes) -> dict[str, Any]:
+    """The job as it came, so that Retry can send it again; failing that, its text."""
+    try:
+        job = _read_job(payload)
+        if not _MARKUP.search(job["class"]):
+            return {**job, "args": job.get("args") or []}
+    except DecodeError:
+        pass
+    return {"class": UNREADABLE, "args": [payload.decode(errors="backslashreplace")]}
+
+
+def _from_ruby(value: Any) -> Any:
+    """An argument without ActiveJob's notes on its Ruby type."""
+    if isinstance(value, list):
+        return [_from_ruby(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if value.keys() == {"_aj_globalid"}:
+        return value["_aj_globalid"]
+    if value.keys() == {"_aj_serialized", "value"}:
+        return value["value"]
+    return _from_ruby_hash(value)
+
+
+def _from_ruby_hash(mapping: dict[str, Any]) -> dict[str, Any]:
+    return {key: _from_ruby(item) for key, item in mapping.items() if key not in _RUBY_MARKERS}

@@ -1,0 +1,75 @@
+"""This process among Resque's workers: one id, and one more for each further busy slot."""
+
+from __future__ import annotations
+
+import os
+import re
+import socket
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from itertools import chain, count
+
+from .ledger import LEASE, Entry
+from .payloads import write_working_on
+from .server import Server
+
+#: Seconds between updates, at least. Jobs that are shorter may never be shown.
+_PACE = 0.2
+#: Ruby takes a worker for dead after 300 s.
+_LONGEST_LEASE = 180
+
+
+class Roster:
+    def __init__(self, server: Server, sources: Sequence[str], lease: float) -> None:
+        self._server = server
+        self._lease = min(max(lease, LEASE), _LONGEST_LEASE)
+        # Under the plain host name, a Ruby worker on this host would unregister these ids.
+        self._process = f"jerb-{_label(socket.gethostname())}:{os.getpid()}"
+        self._sources = ",".join(map(_label, sources))
+        self._started = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S +0000}"
+        #: The slot of each run, which is a job's id and start time, as last published.
+        self._slots: dict[tuple[str, float], int] = {}
+        self._next_update = self._next_beat = 0.0
+        #: The id that counters and failures go under.
+        self.id = self._id(0)
+
+    def show(self, running: Iterable[Entry]) -> None:
+        now = time.monotonic()
+        if now < self._next_update:
+            return
+        runs = {(e.record.id, e.record.started_at): e for e in running if e.record}
+        beat = now >= self._next_beat
+        if not beat and runs.keys() == self._slots.keys():
+            return
+        slots = {run: slot for run, slot in self._slots.items() if run in runs}
+        used = set(slots.values())
+        free = (slot for slot in count() if slot not in used)
+        states = {slot: b"gone" for slot in self._slots.values() if slot not in used}
+        if 0 not in used:
+            states[0] = b"idle"
+        for run, entry in runs.items():
+            if run not in slots:
+                slots[run] = next(free)
+            if beat or run not in self._slots:
+                states[slots[run]] = write_working_on(entry.source, entry.payload, run[1])
+        self._publish(states)
+        self._slots, self._next_update = slots, now + _PACE
+        if beat:
+            self._next_beat = now + self._lease / 3
+
+    def leave(self) -> None:
+        self._publish(dict.fromkeys((0, *self._slots.values()), b"gone"))
+
+    def _publish(self, states: Mapping[int, bytes]) -> None:
+        beat = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+        pairs = chain.from_iterable((self._id(slot), state) for slot, state in states.items())
+        self._server.run("roster", int(self._lease * 1000), self._started, beat, *pairs)
+
+    def _id(self, slot: int) -> str:
+        return f"{self._process}-{slot}:{self._sources}"
+
+
+def _label(name: str) -> str:
+    """Colons and commas divide an id."""
+    return re.sub(r"[^\w.*-]", "_", name)

@@ -1,0 +1,134 @@
+"""Putting taken jobs into Jerb's store, and following them there to their outcome.
+
+Outcomes are read from the store, since signals would miss those that another process records.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from ...client import enqueue, storing
+from ...client.job import Job
+from ...client.reading import FULL_PAGE, chunks, resolve
+from ...details import Failure, read_details
+from ...errors import StoreUnavailable
+from ...ids import created_at
+from ...log import logger, printable
+from ...policy import failures
+from ...records import DELAYED, FAILED, FINISHED, RUNNING, Record
+from .ledger import LEASE, Entry, Ledger
+from .payloads import read_call, write_failure
+
+if TYPE_CHECKING:
+    from ...client.runtime import Runtime
+
+#: Seconds between looks at a job that waits for a retry, which someone may bring forward.
+_LONGEST_REST = 60.0
+
+
+class Transfers:
+    def __init__(self, runtime: Runtime, ledger: Ledger, worker: str) -> None:
+        self._runtime = runtime
+        self.ledger = ledger
+        self._worker = worker
+        #: The stored jobs that this process follows, by id.
+        self.followed: dict[str, Entry] = {}
+        self._next_renewal = 0.0
+
+    @property
+    def running(self) -> list[Entry]:
+        return [e for e in self.followed.values() if e.record and e.record.status == RUNNING]
+
+    def adopt(self) -> None:
+        entries = [entry for entry in self.ledger.adopt() if entry.id not in self.followed]
+        found = self._runtime.store.get([entry.id for entry in entries], bodies=False)
+        in_store = {record.id for record in found}
+        for entry in entries:
+            entry.stored |= entry.id in in_store
+        self.finish(entries)
+
+    def finish(self, entries: Sequence[Entry]) -> None:
+        """Store or refuse each job. After an error, the ledger offers the rest for adoption."""
+        jobs, refused = [], {}
+        with self._runtime.app.app_context():
+            for entry in entries:
+                try:
+                    jobs += [] if entry.stored else [self._draft(entry)]
+                except StoreUnavailable:
+                    raise
+                except (Exception, SystemExit) as error:
+                    refused[entry.id] = self._refusal(entry, error)
+            if jobs:
+                storing.store_all(self._runtime, jobs)
+        stored = {entry.id: entry for entry in entries if entry.id not in refused}
+        self.followed |= stored
+        self.ledger.keep(dict.fromkeys(stored, LEASE))
+        self.ledger.settle(refused, self._worker)
+
+    def renew(self) -> None:
+        if time.monotonic() >= self._next_renewal:
+            self.ledger.keep(dict.fromkeys(self.followed, LEASE))
+            self._next_renewal = time.monotonic() + LEASE / 3
+
+    def release(self) -> None:
+        self.ledger.keep(dict.fromkeys(self.followed, 0))
+
+    def follow(self) -> bool:
+        """Read how the jobs stand, publish their outcomes, and say whether any has moved on."""
+        if not self.followed:
+            return False
+        records = resolve(self._runtime.store, list(self.followed), bodies=False)
+        now, moved = self._runtime.now(), False
+        over, resting = [], {}
+        for id, entry in self.followed.items():
+            record = records.get(id)
+            moved |= record != entry.record
+            entry.record = record
+            if record is None or record.status in FINISHED:
+                over.append(entry)
+            elif record.status in DELAYED and record.due_at > now:
+                resting[id] = min(record.due_at - now, _LONGEST_REST)
+        self.ledger.keep(resting)
+        for id in resting:
+            del self.followed[id]
+        for chunk in chunks(over, FULL_PAGE):
+            self._settle(chunk)
+        return moved
+
+    def _settle(self, entries: Sequence[Entry]) -> None:
+        failed = [e.id for e in entries if e.record and e.record.status == FAILED]
+        whole = resolve(self._runtime.store, failed)
+        reports = {
+            e.id: self._report(e, _last_failure(whole[e.id])) if e.id in whole else b""
+            for e in entries
+        }
+        self.ledger.settle(reports, self._worker)
+        for entry in entries:
+            del self.followed[entry.id]
+
+    def _draft(self, entry: Entry) -> Job[Any]:
+        name, args, kwargs = read_call(entry.payload)
+        job = enqueue.draft(self._runtime, self._runtime.registry[name], args, kwargs)
+        job.record.id = entry.id
+        # Due when it was taken, so that a transfer that was held up keeps its place in line.
+        job.record.due_at = job.record.at = created_at(entry.id)
+        return job
+
+    def _refusal(self, entry: Entry, error: BaseException) -> bytes:
+        failure = failures.describe(error, 0, self._runtime.clock.estimate())
+        logger.error(
+            "A job from the Resque queue %s goes to Resque's failed list. %s",
+            printable(entry.source),
+            failures.reason(failure.summary),
+        )
+        return self._report(entry, failure)
+
+    def _report(self, entry: Entry, failure: Failure) -> bytes:
+        return write_failure(entry.source, entry.payload, failure, self._worker)
+
+
+def _last_failure(record: Record) -> Failure:
+    errors = read_details(record).errors
+    return errors[-1] if errors else Failure(0, record.at, "JobFailed", record.reason)
