@@ -52,6 +52,8 @@ class Dialect(ABC):
     #: Takes the table with its columns, and the rows.
     insert_if_absent: ClassVar[str] = "INSERT INTO {} VALUES {} ON CONFLICT DO NOTHING"
     overlap: ClassVar[int] = 2
+    #: Whether an insert wakes those who wait without a call to `announce`.
+    inserts_announce: ClassVar[bool] = False
     shared = True
     links: Links
 
@@ -158,6 +160,10 @@ class Dialect(ABC):
         """Run a query that must follow an index, however few rows the planner expects."""
         return link.read(sql, params)
 
+    def read_all(self, link: Link, sql: str) -> Sequence[Row]:
+        """Run a query that has to go through the whole table."""
+        return link.read(sql)
+
     def quote(self, name: str) -> str:
         return f"{self.quote_mark}{name}{self.quote_mark}"
 
@@ -194,14 +200,16 @@ class Dialect(ABC):
             f" WHERE cell.cell_group = '{PAUSED}' AND cell.name = {queue})"
         )
 
-    def ready_queues(self) -> tuple[str, str]:
-        """A ``WITH`` clause, and a table ``ready`` of each ``queue`` that has ready records."""
-        first = f"(SELECT queue FROM {self.scan(CLAIM)}{{}} ORDER BY queue LIMIT 1)"
-        return (
+    def open_queues(self, link: Link) -> list[str]:
+        """The unpaused queues that have ready records, by hopping through the index."""
+        first = f"(SELECT queue FROM {self.scan(CLAIM)}{{}} ORDER BY {self.order(CLAIM)} LIMIT 1)"
+        rows = self.read(
+            link,
             f"WITH RECURSIVE hop(seen) AS (SELECT {first.format('')} UNION ALL"
-            f" SELECT {first.format(' AND queue > seen')} FROM hop WHERE seen IS NOT NULL)",
-            "(SELECT seen AS queue FROM hop WHERE seen IS NOT NULL) AS ready",
+            f" SELECT {first.format(' AND queue > seen')} FROM hop WHERE seen IS NOT NULL)"
+            f" SELECT seen FROM hop WHERE seen IS NOT NULL AND {self.unpaused('seen')}",
         )
+        return [queue for (queue,) in rows]
 
     def lanes(
         self, link: Link, statuses: Sequence[str], queue: str | None, name: str | None

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import starmap
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
-from ...records import READY, Record
-from ..base import PAUSED, Cell, Count, Outlook, Query
+from ...records import Record
+from ..base import PAUSED, Cell, Count, Query
 from .links import Link, Row, chunks, marks
 from .schema import BATCHED, CLAIM, DUE, KEYED, LISTING, WAITING, WATCHED, Index, is_id
 
@@ -119,7 +120,7 @@ def _filters(db: Dialect, query: Query, index: Index) -> Iterator[tuple[str, Seq
 def count(link: Link, db: Dialect, batch: str | None) -> list[Count]:
     select = "SELECT status, queue, name, count(*), min(at) FROM {} GROUP BY status, queue, name"
     if batch is None:
-        rows = link.read(select.format(db.scan(LISTING)))
+        rows = db.read_all(link, select.format(db.scan(LISTING)))
     else:
         members = f"{db.scan(BATCHED)} AND {db.key(BATCHED, 'batch')} = %s"
         rows = db.read(link, select.format(members), (batch,))
@@ -140,30 +141,21 @@ def read_cells(
     return list(starmap(Cell, rows))
 
 
-def outlook(link: Link, db: Dialect) -> Outlook:
-    ready, open_queues = db.ready_queues()
-    rows = db.read(
-        link,
-        f"{ready} SELECT queue, NULL FROM {open_queues} WHERE {db.unpaused('ready.queue')}"
-        f" UNION ALL SELECT NULL, ({_edge(db, DUE, 'due_at', db.order(DUE))})",
-    )
-    queues = sorted(queue for queue, _ in rows if queue is not None)
-    return Outlook(queues, next(due for queue, due in rows if queue is None))
+def next_due(link: Link, db: Dialect) -> float | None:
+    rows = db.read(link, _edge(db, DUE, "due_at", db.order(DUE)))
+    return rows[0][0] if rows else None
 
 
-def fingerprint(link: Link, db: Dialect) -> object:
+def fingerprint(db: Dialect) -> object:
     """A value that is cheap to read, and all but surely changes when there is new work."""
-    ready, open_queues = db.ready_queues()
-    newest = _edge(db, DUE, db.id_text, db.order(DUE, backwards=True))
-    rows = db.read(
-        link,
-        f"{ready} SELECT '{READY}', queue FROM {open_queues} WHERE queue IS NOT NULL"
-        f" UNION ALL SELECT '{PAUSED}', name FROM {db.cells} WHERE cell_group = '{PAUSED}'"
-        f" UNION ALL SELECT 'first', ({_edge(db, DUE, db.id_text, db.order(DUE))})"
-        f" UNION ALL SELECT 'last', ({newest})"
-        f" UNION ALL SELECT 'tail', ({_edge(db, CLAIM, db.id_text, db.order(CLAIM, 0, True))})",
-    )
-    return frozenset(rows)
+    parts = [
+        _edge(db, index, db.id_text, db.order(index, backwards=backwards))
+        for index in (CLAIM, DUE)
+        for backwards in (False, True)
+    ]
+    parts.append(f"SELECT {db.id_text} FROM {db.jobs} ORDER BY id DESC LIMIT 1")
+    parts.append(f"SELECT count(*) FROM {db.cells} WHERE cell_group = '{PAUSED}'")
+    return db.links.lend(db.read, (f"SELECT ({'), ('.join(parts)})",), time.monotonic())
 
 
 def _edge(db: Dialect, index: Index, column: str, order: str) -> str:

@@ -1,4 +1,4 @@
-"""The exchange as a transaction of several statements, for SQLite and MySQL."""
+"""The exchange as a transaction of several statements."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ class StepwiseDialect(Dialect):
 
     def _apply(self, link: Link, changes: Sequence[Change]) -> tuple[list[Change], bool]:
         ids = sorted([change.id for change in changes])
-        rows = queries.by_id(link, self, "id, status, token, watched", ids, self.lock)
+        rows = queries.by_id(link, self, f"{self.id_text}, status, token, watched", ids, self.lock)
         guards = {row[:3]: row[3] for row in rows}
         valid = [change for change in changes if (change.id, change.was, change.claim) in guards]
         if doomed := [change.id for change in valid if change.delete]:
@@ -88,7 +88,7 @@ class StepwiseDialect(Dialect):
             ids, _, _, *fields, _ = zip(*map(astuple, part), strict=True)
             columns = {
                 column: values
-                for column, values in zip(_CHANGEABLE, fields, strict=True)
+                for column, values in zip(CHANGEABLE, fields, strict=True)
                 if values.count(None) < len(part)
             }
             if columns:
@@ -104,27 +104,28 @@ class StepwiseDialect(Dialect):
 
     def claim(self, link: Link, queue: str, limit: int, token: str, now: float) -> list[Record]:
         sql = f"SELECT {self.columns(True)} {self.next_ready}"
-        records = queries.to_records(link.read(sql, (queue, queue, limit)))
+        records = queries.to_records(self.read(link, sql, (queue, queue, limit)))
         for record in records:
             record.status, record.token, record.started_at = RUNNING, token, now
         running = "status = 'running', token = %s, started_at = %s"
-        self._set(link, running, (token, now), [record.id for record in records])
+        self.assign(link, running, (token, now), [record.id for record in records])
         return records
 
     def promote(self, link: Link, now: float, limit: int) -> None:
         link.write(self.begin)
-        rows = link.read(
-            f"SELECT id FROM {self.scan(DUE)} AND {self.key(DUE, 'due_at')} <= %s"
+        rows = self.read(
+            link,
+            f"SELECT {self.id_text} FROM {self.scan(DUE)} AND {self.key(DUE, 'due_at')} <= %s"
             f" ORDER BY {self.order(DUE)} LIMIT %s{self.lock_or_skip}",
             (now, limit),
         )
-        self._set(link, "status = 'ready'", (), [id for (id,) in rows])
+        self.assign(link, "status = 'ready'", (), [id for (id,) in rows])
         link.write("COMMIT")
 
-    def _set(self, link: Link, values: str, params: Sequence[object], ids: Sequence[str]) -> None:
+    def assign(self, link: Link, values: str, params: Sequence[object], ids: Sequence[str]) -> None:
         for part in chunks(ids):
             sql = f"UPDATE {self.jobs_by_id} SET {values} WHERE id IN ({marks(len(part))})"
             link.write(sql, (*params, *part))
 
 
-_CHANGEABLE = tuple(map(column_of, Change.__struct_fields__[3:-1]))
+CHANGEABLE = tuple(map(column_of, Change.__struct_fields__[3:-1]))

@@ -34,7 +34,7 @@ def insert(link: Link, db: Dialect, records: Sequence[Record]) -> dict[str, str]
         for part in chunks_by_weight(sorted(records, key=attrgetter("key")), 1000, record_weight):
             taken |= _insert_part(link, db, part)
         link.write("COMMIT")
-    if any(record.status in WAKING for record in records):
+    if not db.inserts_announce and any(record.status in WAKING for record in records):
         db.announce(link)
     return taken
 
@@ -53,11 +53,11 @@ def _insert_part(link: Link, db: Dialect, records: Sequence[Record]) -> dict[str
 
 
 def promote(link: Link, db: Dialect, now: float, limit: int) -> Outlook:
-    outlook = queries.outlook(link, db)
-    if limit <= 0 or outlook.next_due is None or outlook.next_due > now:
-        return outlook
-    db.promote(link, now, limit)
-    return queries.outlook(link, db)
+    next_due = queries.next_due(link, db)
+    if limit > 0 and next_due is not None and next_due <= now:
+        db.promote(link, now, limit)
+        next_due = queries.next_due(link, db)
+    return Outlook(db.open_queues(link), next_due)
 
 
 def swap_cells(link: Link, db: Dialect, swaps: Sequence[Swap]) -> list[bool]:

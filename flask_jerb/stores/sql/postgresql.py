@@ -1,0 +1,252 @@
+"""PostgreSQL."""
+
+from __future__ import annotations
+
+import os
+import time
+import zlib
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
+from typing import Any, cast
+
+import msgspec
+import sqlalchemy as sa
+from msgspec.structs import astuple
+from sqlalchemy.schema import CreateTable
+
+from ...records import FINISHED, Change, Record
+from ..base import Receipt
+from . import queries, writes
+from .dialect import Trouble
+from .drivers import address
+from .links import Link, Row
+from .polling import Poller
+from .postgresql_link import PostgresLink, Psycopg3Link, array
+from .schema import CLAIM, COLUMNS, Types, is_id
+from .server_links import ServerLinks, Silent
+from .stepwise import CHANGEABLE, StepwiseDialect
+
+_TYPES = {"id": "uuid", "priority": "int", "watched": "bool"}
+_TYPES |= dict.fromkeys(("due_at", "at", "started_at"), "float8")
+_VACUUM = (
+    "autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 2000,"
+    " autovacuum_vacuum_cost_delay = 0, vacuum_index_cleanup = true, vacuum_truncate = false"
+)
+_LONGEST_STATEMENT = 8_000_000
+_record = msgspec.json.Decoder(Record).decode
+_summary = msgspec.json.Decoder(tuple[list[str] | None, bool]).decode
+
+
+def _unnest(columns: Sequence[str]) -> str:
+    """Rows from one array for each column. A null array gives a column of nulls."""
+    return "SELECT " + ", ".join(f"unnest(%s::{_TYPES.get(c, 'text')}[]) AS {c}" for c in columns)
+
+
+class PostgreSQL(StepwiseDialect):
+    types = Types(id=sa.Uuid(as_uuid=False), short=lambda _: sa.Text(collation="C"), long=sa.Text())
+    id_text = "id::text AS id_text"
+    begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
+    lock = " ORDER BY id FOR UPDATE"
+    lock_or_skip = " FOR UPDATE SKIP LOCKED"
+    inserts_announce = True
+
+    def __init__(self, engine: sa.Engine, namespace: str) -> None:
+        super().__init__(engine.url, namespace)
+        self._sql_dialect = engine.dialect
+        make = Psycopg3Link if engine.driver == "psycopg" else PostgresLink
+        self.links = self._links = ServerLinks[PostgresLink](engine, make)
+        self.poller = Poller(lambda: queries.fingerprint(self), fastest=0.02, slowest=0.25)
+        self._listener: PostgresLink | None = None
+        self._listener_pid = 0
+        self._behind_pooler = False
+        # The namespace holds no quote: `table_names` has checked it.
+        self._notify = f"pg_notify('{namespace}_jobs', '')"
+        insert = (
+            f"WITH new AS (INSERT INTO {self.jobs} ({', '.join(COLUMNS)}) {{}}"
+            f" ON CONFLICT DO NOTHING RETURNING 1) SELECT count(*)::text || {self._notify} FROM new"
+        )
+        values = ", ".join(f"%s::{_TYPES.get(column, 'text')}" for column in COLUMNS)
+        self._insert_one = insert.format(f"VALUES ({values})")
+        self._insert_many = insert.format(_unnest(COLUMNS))
+        self._exchanges: dict[tuple[str, ...], str] = {}
+
+    def diagnose(self, error: Exception) -> Trouble | None:
+        error = getattr(error, "orig", None) or error
+        if isinstance(error, Silent):
+            return Trouble.UNAVAILABLE
+        if not isinstance(error, OSError | self._sql_dialect.loaded_dbapi.Error):
+            return None
+        code = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None) or "08"
+        if code in ("40001", "40P01", "55P03", "23505"):
+            return Trouble.CONFLICT
+        if code == "42P01":
+            return Trouble.MISSING
+        if code.startswith(("08", "57P")) or code == "25006":  # The last: no longer the primary.
+            self._links.close()
+            return Trouble.DISCONNECTED
+        return Trouble.UNAVAILABLE
+
+    def is_at(self, url: sa.URL) -> bool:
+        return address(url) == address(self.url)
+
+    def now(self, link: Link) -> float:
+        return float(link.read("SELECT extract(epoch FROM clock_timestamp())")[0][0])
+
+    def warnings(self, link: Link) -> list[str]:
+        encoding = link.read("SHOW server_encoding")[0][0]
+        if encoding in ("UTF8", "SQL_ASCII"):
+            return []
+        return [f"The database's encoding, {encoding}, cannot hold all text. Use one in UTF8."]
+
+    def close(self) -> None:
+        super().close()
+        if self._listener is not None:
+            self._listener.close()
+
+    def create(self, link: Link) -> None:
+        link.write(self.begin)
+        link.read("SELECT pg_advisory_xact_lock(%s)", (zlib.crc32(self.jobs.encode()),))
+        # Even with IF NOT EXISTS, creating an index waits for every open transaction.
+        is_new = link.read("SELECT to_regclass(%s) IS NULL", (self.jobs,))[0][0]
+        for table in self.tables:
+            sql = CreateTable(table, if_not_exists=True).compile(dialect=self._sql_dialect)
+            link.write(str(sql))
+        if is_new:
+            link.write("; ".join(self.create_indexes()))
+            for name in (self.jobs, self.cells):
+                link.write(f"ALTER TABLE {name} SET ({_VACUUM})")
+        link.write("COMMIT")
+
+    def read(self, link: Link, sql: str, params: Sequence[object] = ()) -> Sequence[Row]:
+        return cast(PostgresLink, link).read_by_index(sql, params)
+
+    def read_all(self, link: Link, sql: str) -> Sequence[Row]:
+        return link.read(f"SET LOCAL enable_seqscan = on; SET LOCAL enable_sort = on; {sql}")
+
+    def jobs_among(self, select: str) -> str:
+        return f"{self.jobs} WHERE id = ANY(ARRAY({select}))"
+
+    def beyond(self, column: str, sign: str, at: float, id: str) -> tuple[str, Sequence[object]]:
+        valid = id if is_id(id) else "00000000-0000-0000-0000-000000000000"
+        return f"({column}, id) {sign} (%s::float8, %s::uuid)", (repr(at), valid)
+
+    def insert(self, link: Link, records: Sequence[Record]) -> bool:
+        run = cast(PostgresLink, link).run
+        if len(records) == 1:
+            return int(run(self._insert_one, [*map(str, astuple(records[0]))])[0]) == 1
+        columns = zip(*map(astuple, records), strict=True)
+        return int(run(self._insert_many, [*map(array, columns)])[0]) == len(records)
+
+    def insert_within(self, connection: sa.Connection, records: Sequence[Record]) -> bool:
+        # An error would spoil the app's transaction, so the table is looked for first.
+        if not connection.scalar(self._look_and_notify(), {"jobs": self.jobs}):
+            return False
+        return super().insert_within(connection, records)
+
+    def _look_and_notify(self) -> sa.TextClause:
+        notify = self._notify.replace(":", r"\:")
+        return sa.text(f"SELECT to_regclass(:jobs) IS NOT NULL, {notify}")
+
+    def update(self, link: Link, ids: Sequence[str], columns: Mapping[str, Sequence[Any]]) -> None:
+        sql = f"{self._update(tuple(columns), ())} RETURNING ''"
+        cast(PostgresLink, link).run(sql, [array(ids), *map(array, columns.values())])
+
+    def exchange(
+        self,
+        link: Link,
+        changes: Sequence[Change],
+        wants: Mapping[str, int],
+        token: str,
+        now: float,
+    ) -> Receipt:
+        """One statement, unless the changes take keys, delete, or are very large."""
+        # Writers that lock rows in the same order cannot deadlock.
+        rows = map(astuple, sorted(changes, key=attrgetter("id")))
+        ids, was, claims, *fields, deletes = zip(*rows, strict=True) if changes else _NO_CHANGES
+        given = {
+            c: text for c, values in zip(CHANGEABLE, fields, strict=True) if (text := array(values))
+        }
+        keys = fields[CHANGEABLE.index("unique_key")]
+        if any(deletes) or any(keys) or sum(map(len, given.values())) > _LONGEST_STATEMENT:
+            return super().exchange(link, changes, wants, token, now)
+        columns = tuple(given)
+        sql = self._exchanges.get(columns) or self._exchanges.setdefault(
+            columns, self._exchange_statement(columns)
+        )
+        params = [array(ids), array(was), array(claims), *given.values()]
+        params += [array([*wants]), array([*wants.values()]), token, repr(now), str(len(changes))]
+        summary, *claimed = cast(PostgresLink, link).run(sql, params)
+        applied, watched = _summary(summary)
+        refused = [] if applied is None else list(set(ids).difference(applied))
+        return Receipt(refused, sorted(map(_record, claimed), key=queries.claim_order), watched)
+
+    def _update(self, columns: Sequence[str], guards: Sequence[str]) -> str:
+        values = ", ".join(f"{c} = coalesce(c.{c}, j.{c})" for c in columns) or "id = j.id"
+        # With ANY, the only join that the planner can choose is a look-up for each change.
+        return (
+            f"UPDATE {self.jobs} AS j SET {values} FROM ({_unnest(['id', *guards, *columns])}) AS c"
+            " WHERE j.id = ANY(ARRAY[c.id])"
+        )
+
+    def _exchange_statement(self, columns: Sequence[str]) -> str:
+        fields = ", ".join(
+            f"{c} AS {f}" for c, f in zip(COLUMNS, Record.__struct_fields__, strict=True)
+        )
+        return f"""
+            WITH changed AS (
+                {self._update(columns, ("was", "claim"))}
+                AND (j.status = c.was AND j.token = c.claim) IS TRUE
+                RETURNING j.id, j.status, j.watched
+            ), picked AS (
+                SELECT next.id FROM (SELECT unnest(%s::text[]) AS q, unnest(%s::int[]) AS n) AS w,
+                LATERAL (
+                    SELECT id FROM {self.scan(CLAIM)} AND queue = w.q AND {self.unpaused("w.q")}
+                    ORDER BY {self.order(CLAIM, 1)} LIMIT greatest(w.n, 0){self.lock_or_skip}
+                ) AS next
+            ), claimed AS (
+                UPDATE {self.jobs} SET status = 'running', token = %s, started_at = %s::float8
+                WHERE id = ANY(ARRAY(SELECT id FROM picked)) RETURNING {fields}
+            )
+            SELECT json_build_array(
+                CASE WHEN count(*) < %s::int THEN coalesce(array_agg(id), ARRAY[]::uuid[]) END,
+                bool_or(watched AND status IN {FINISHED}) IS TRUE
+            )::text || CASE WHEN bool_or(status IN {tuple(sorted(writes.WAKING))})
+                THEN {self._notify}::text ELSE '' END
+            FROM changed
+            UNION ALL SELECT row_to_json(claimed)::text FROM claimed
+        """
+
+    def announce(self, link: Link) -> None:
+        link.read(f"SELECT {self._notify}")
+
+    def wait(self, timeout: float) -> bool:
+        if self._behind_pooler:
+            return self.poller.wait(timeout)
+        link = self._listener
+        if link is None or not link.close.alive or self._listener_pid != os.getpid():
+            self._listen()
+            return True
+        end = time.monotonic() + timeout
+        try:
+            while not link.take_notifications():
+                if not link.readable(max(end - time.monotonic(), 0)):
+                    # A connection that a failover has left dangling would never say so.
+                    if time.monotonic() - link.used_at > 30:
+                        self._links.use(link, PostgresLink.write, "SELECT 1")
+                    return False
+        except Exception:
+            link.close()
+            raise
+        return True
+
+    def _listen(self) -> None:
+        link = self._listener = self._links.connect()
+        self._listener_pid = os.getpid()
+        if link.direct:
+            self._links.use(link, PostgresLink.write, f"LISTEN {self.jobs}")
+        else:
+            self._behind_pooler = True
+            link.close()
+
+
+_NO_CHANGES: list[tuple[Any, ...]] = [()] * len(Change.__struct_fields__)
