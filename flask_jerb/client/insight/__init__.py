@@ -14,7 +14,8 @@ search
     ``total(filter, counts)`` is how many match, if the counts can tell.
 views
     ``summary(runtime, record)`` for a list and ``detail(runtime, record)`` for one job;
-    ``find(runtime, id)`` gives the record or raises ``NotFound``. Also ``queue`` and ``worker``.
+    ``find(runtime, id)`` gives the record or raises ``NotFound``. Also ``queue``,
+    ``worker`` and ``schedule``.
 bulk
     ``ACTIONS`` maps retry, cancel and delete to their functions. ``steps(runtime, action,
     filter)`` applies one to all that match, yielding progress; ``for_a_while`` stops in time.

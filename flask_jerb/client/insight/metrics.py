@@ -6,6 +6,7 @@ from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
 from ...parsing import as_word, wrong
+from ...records import FAILED, RETRYING
 from ...stores import Count
 from .. import counting, history
 from ..tally import Tally
@@ -59,3 +60,13 @@ def _figures(tally: Tally, seconds: float) -> dict[str, Any]:
         "mean_duration": tally.seconds / attempts if attempts else None,
         **{f"p{percent}_duration": tally.percentile(percent) for percent in (50, 95, 99)},
     }
+
+
+def most_failing(counts: list[Count]) -> list[tuple[str, int, int]]:
+    """Each name with its number of failed and of retrying jobs, the worst first."""
+    troubled: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0])
+    for count in counts:
+        if count.status in (FAILED, RETRYING):
+            troubled[count.name][count.status == RETRYING] += count.total
+    rows = [(name, failed, retrying) for name, (failed, retrying) in sorted(troubled.items())]
+    return sorted(rows, key=lambda row: -row[1] - row[2])

@@ -101,7 +101,8 @@ def page(runtime: Runtime, matching: Filter, limit: object = 50, cursor: str | N
         if last:
             break
     whole = {record.id: record for record in store.get([record.id for record in found[:size]])}
-    return Page([whole[r.id] for r in found if r.id in whole], last and write_cursor(last))
+    shown = [whole[record.id] for record in found if record.id in whole]
+    return Page(shown, write_cursor(last) if last else None)
 
 
 def scan(

@@ -15,10 +15,12 @@ from ..job import Job
 from ..presence import WorkerInfo
 from ..reading import resolve
 from .calls import Call, peek_or_note
+from .masking import mask_text
 from .search import exception_of
 
 if TYPE_CHECKING:
     from ..runtime import Runtime
+    from ..schedules import ScheduleInfo
 
 #: A list leaves larger calls unread, and a job names no more parents or children than this.
 MAX_LISTED_PAYLOAD, MAX_RELATIVES = 20_000, 50
@@ -40,7 +42,7 @@ def find(runtime: Runtime, id: object) -> Record:
 
 def heading(runtime: Runtime, record: Record) -> dict[str, Any]:
     """What can be said of a record that was read without its bodies."""
-    job = Job(runtime, record)
+    job: Job[Any] = Job(runtime, record)
     ended = record.at if record.status in FINISHED else None
     until = runtime.now() if record.status == RUNNING else ended
     return {
@@ -115,6 +117,16 @@ def worker(info: WorkerInfo) -> dict[str, Any]:
         "memory": info.memory,
         "started_at": moment(info.started),
         "seen_at": moment(info.seen),
+    }
+
+
+def schedule(info: ScheduleInfo) -> dict[str, Any]:
+    """Without its arguments, which its jobs show."""
+    plain = ("name", "source", "cron", "timezone", "description", "job", "enabled", "last_job_id")
+    return {key: getattr(info, key) for key in plain} | {
+        "last_at": moment(info.last_at.timestamp()) if info.last_at else None,
+        "next_at": moment(info.next_at.timestamp()) if info.next_at else None,
+        "error": mask_text(info.error) if info.error else None,
     }
 
 

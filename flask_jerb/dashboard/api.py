@@ -1,0 +1,168 @@
+"""JSON for programs, and Prometheus's text."""
+
+from __future__ import annotations
+
+import time
+from difflib import get_close_matches
+from typing import Any
+
+import msgspec
+from flask import Response, request
+
+from ..client import counting, inspection, retention, schedules
+from ..client.insight import bulk, failures, prometheus, search, views
+from ..client.insight import metrics as figures
+from ..client.insight.health import check
+from ..errors import ConfigError
+from ..parsing import is_blank, nearest, read_bool, read_number, read_seconds, show
+from ..records import FINISHED
+from .routing import Routes, runtime
+
+routes = Routes()
+_ACTION = "<any(retry,cancel,delete):action>"
+_MAX_BODY = 1 << 20
+
+
+def answer(data: object, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(data), status, mimetype="application/json")
+
+
+@routes("GET", "/api/health")
+def health() -> Response:
+    report = check(runtime())
+    return answer(report, 503 if report["status"] == "unhealthy" else 200)
+
+
+@routes("GET", "/metrics")
+def metrics() -> Response:
+    return Response(prometheus.render(runtime()), content_type=prometheus.CONTENT_TYPE)
+
+
+@routes("GET", "/api/metrics")
+def api_metrics() -> Response:
+    window = figures.read_window(_parameters("window").get("window"))
+    counts = counting.counts(runtime())
+    types = figures.job_types(runtime(), window, counts)
+    return answer(figures.summary(runtime(), window, counts) | {"jobs": types})
+
+
+@routes("GET", "/api/jobs")
+def api_jobs() -> Response:
+    given = _parameters(*search.FILTERS, "limit", "cursor")
+    matching = search.read_filter(**given)
+    page = search.page(runtime(), matching, given.get("limit", 50), given.get("cursor"))
+    jobs = [views.summary(runtime(), record) for record in page.records]
+    total = search.total(matching, counting.counts(runtime()))
+    return answer({"jobs": jobs, "total": total, "next_cursor": page.cursor})
+
+
+@routes("GET", "/api/jobs/<id>")
+def api_job(id: str) -> Response:
+    return answer(views.detail(runtime(), views.find(runtime(), id)))
+
+
+@routes("GET", "/api/failures")
+def api_failures() -> Response:
+    return answer({"failures": failures.groups(runtime())})
+
+
+@routes("GET", "/api/queues")
+def api_queues() -> Response:
+    return answer({"queues": [views.queue(info) for info in inspection.queues(runtime())]})
+
+
+@routes("GET", "/api/workers")
+def api_workers() -> Response:
+    return answer({"workers": [views.worker(info) for info in inspection.workers(runtime())]})
+
+
+@routes("GET", "/api/schedules")
+def api_schedules() -> Response:
+    return answer({"schedules": [views.schedule(info) for info in schedules.listing(runtime())]})
+
+
+@routes("POST", f"/api/jobs/<id>/{_ACTION}")
+def api_change_job(id: str, action: str) -> Response:
+    changed = bulk.ACTIONS[action](runtime(), [views.find(runtime(), id).id])
+    return answer({"changed_count": changed})
+
+
+@routes("POST", f"/api/jobs/{_ACTION}")
+def api_change_jobs(action: str) -> Response:
+    given = _parameters(*search.FILTERS, "all", "cursor")
+    if not given.keys() & set(search.FILTERS) and not read_bool(given.get("all", False), "all"):
+        filters = ", ".join(search.FILTERS)
+        raise ConfigError(f"Say which jobs to {action}: give one of {filters}; or all=true.")
+    step = bulk.for_a_while(runtime(), action, search.read_filter(**given), given.get("cursor"))
+    counts = {"matched_count": step.matched, "changed_count": step.changed}
+    return answer({**counts, "next_cursor": step.cursor})
+
+
+@routes("POST", "/api/queues/<path:name>/<any(pause,resume):action>")
+def api_change_queue(name: str, action: str) -> Response:
+    inspection.set_paused(runtime(), name, action == "pause")
+    return answer({"name": name, "paused": action == "pause"})
+
+
+@routes("POST", "/api/schedules/<path:name>/<any(enable,disable,fire):action>")
+def api_change_schedule(name: str, action: str) -> Response:
+    if action == "fire":
+        return answer({"name": name, "job_id": schedules.fire_now(runtime(), name).id})
+    schedules.set_enabled(runtime(), name, action == "enable")
+    return answer({"name": name, "enabled": action == "enable"})
+
+
+@routes("POST", "/api/cleanup")
+def api_cleanup() -> Response:
+    given = _parameters("older_than", "older_than_hours", "status")
+    if "older_than" not in given:
+        hours = read_number(given.get("older_than_hours", 24), "older_than_hours", 0, 876_000)
+        seconds = hours * 3600
+    elif "older_than_hours" in given:
+        raise ConfigError("Give older_than or older_than_hours, not both.")
+    else:
+        seconds = read_seconds(given["older_than"], "older_than")
+    statuses = search.read_filter(status=given.get("status", FINISHED)).query.statuses
+    removed, deadline = 0, time.monotonic() + bulk.PATIENCE
+    for step in retention.cleanup(runtime(), seconds, statuses):
+        removed += step
+        # Not before some are removed, or the next call would stop at the same place.
+        if step and time.monotonic() > deadline:
+            return answer({"removed_count": removed, "done": False})
+    return answer({"removed_count": removed, "done": True})
+
+
+def _parameters(*known: str) -> dict[str, Any]:
+    """From the query and the body. A misspelt filter must not widen what is deleted."""
+    given: dict[str, Any] = {}
+    for source in (request.args.to_dict(flat=False), _body()):
+        for key, values in source.items():
+            if (name := key.strip().lower()) in known:
+                several = [*given.get(name, ()), *values]
+                given[name] = [v for v in several if v is not None and not is_blank(v)]
+            elif key not in request.args or _looks_meant(name, known):
+                hint = nearest(name, known)
+                raise ConfigError(f"There is no parameter {show(key)}. {hint}")
+    return {name: found[0] if len(found) == 1 else found for name, found in given.items() if found}
+
+
+def _looks_meant(name: str, known: tuple[str, ...]) -> bool:
+    """The query may also carry something for ``authorize``, or to get past a cache."""
+    return bool(get_close_matches(name[:50], (*known, "offset", "page", "job"), n=1))
+
+
+def _body() -> dict[str, list[Any]]:
+    if request.method != "POST":
+        return {}
+    request.max_content_length = _MAX_BODY
+    # curl -d sends JSON labelled as a form, and another hook may have read the form already.
+    text = request.get_data(as_text=True) or next(iter(request.form), "")
+    if not text.strip():
+        return {}
+    if request.form and not text.lstrip().startswith(("{", "[")):
+        return {key: values for key, values in request.form.lists() if key != "csrf_token"}
+    try:
+        fields = msgspec.json.decode(text, type=dict[str, Any])
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ConfigError(f"The body must be a JSON object or a form: {error}.") from None
+    return {key: [value] for key, value in fields.items()}

@@ -1,0 +1,70 @@
+"""What the buttons do. Each ends in a redirect, so that reloading repeats nothing."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from flask import redirect, request, url_for
+from werkzeug.wrappers import Response
+
+from ..client import counting, inspection, schedules
+from ..client.insight import bulk, search
+from ..parsing import read_int, wrong
+from .pages import given_filters
+from .rendering import render
+from .routing import Routes, runtime
+
+routes = Routes()
+
+
+@routes("POST", "/jobs/<any(retry,cancel,delete):action>")
+def change_jobs(action: str) -> Response:
+    """Acts on the ``selected`` ids, or with ``scope=all`` on all that the filters match."""
+    form, filters = request.form, given_filters(request.form)
+    selected, everything = form.getlist("selected"), form.get("scope") == "all"
+    if not everything and not selected:
+        return redirect(_way_back(filters, selected, done="none"), 303)
+    matching = search.read_filter(**(filters if everything else {"id": selected}))
+    context = {"action": action, "filters": filters, "selected": selected, "everything": everything}
+    back = _way_back(filters, selected)
+    if not form.get("confirmed") and (everything or action != "retry"):
+        total = search.total(matching, counting.counts(runtime())) if everything else len(selected)
+        return render("confirm", total=total, back=back, **context)
+    before = read_int(form.get("changed", 0), "changed")
+    step = bulk.for_a_while(runtime(), action, matching, form.get("cursor"))
+    changed = before + step.changed
+    if step.cursor:
+        return render("confirm", cursor=step.cursor, changed=changed, back=back, **context)
+    counting.counts(runtime())  # So that the next page need not count.
+    kept = [] if action == "delete" else selected
+    return redirect(_way_back(filters, kept, done=action, count=str(changed)), 303)
+
+
+@routes("POST", "/queues/<any(pause,resume):action>")
+def change_queue(action: str) -> Response:
+    inspection.set_paused(runtime(), request.form.get("name", ""), action == "pause")
+    return redirect(url_for(".queues", done=action), 303)
+
+
+@routes("POST", "/schedules/<any(enable,disable,fire):action>")
+def change_schedule(action: str) -> Response:
+    name = request.form.get("name", "")
+    if action == "fire":
+        job = schedules.fire_now(runtime(), name)
+        return redirect(url_for(".job", id=job.id, done=action), 303)
+    schedules.set_enabled(runtime(), name, action == "enable")
+    return redirect(url_for(".schedules", done=action), 303)
+
+
+def _way_back(filters: dict[str, str], selected: list[str], **notice: str) -> str:
+    """A form names its page and never an address, so it cannot lead to another site."""
+    page = request.form.get("page", "jobs")
+    if page not in ("jobs", "job", "failures"):
+        raise wrong("page", "jobs, job or failures", page)
+    if page == "job" and not selected:
+        page = "jobs"
+    values: dict[str, Any] = (
+        {"id": selected[0]} if page == "job" else filters if page == "jobs" else {}
+    )
+    values = {**values, **notice}
+    return url_for(f".{page}", **values)

@@ -1,0 +1,154 @@
+"""The pages. None of them changes anything."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from flask import Response, redirect, request, url_for
+from werkzeug.wrappers import Response as AnyResponse
+
+from ..client import counting, history, inspection
+from ..client.insight import health, metrics, search, views
+from ..client.insight.failures import groups
+from ..client.runtime import Runtime
+from ..client.schedules import listing
+from ..errors import StoreUnavailable
+from ..ids import read_id
+from ..records import BATCH, RUNNING
+from ..stores import Count, Query
+from . import chart
+from .rendering import render
+from .routing import Routes, runtime
+
+routes = Routes()
+PAGE_SIZE = 25
+_RUNNING_SHOWN = 500
+
+
+class _View:
+    """What every page starts from. Where counting is slow, it is done after the page is sent."""
+
+    def __init__(self) -> None:
+        self.runtime = runtime()
+        age, shared = counting.shared(self.runtime)
+        self._age = age if shared else 0.0
+        # Waiting times are as they were then, since those jobs may have run since.
+        aged = [count._replace(oldest=count.oldest + age) for count in shared]
+        self.counts: list[Count] = aged or counting.recount(self.runtime)
+
+    def render(self, template: str, **context: Any) -> Response:
+        totals, store = counting.by_status(self.counts), self.runtime.store.describe()
+        response = render(template, totals=totals, counted=self._age, store=store, **context)
+        if self._age >= counting.MAX_AGE:
+            response.call_on_close(partial(_recount, self.runtime))
+        return response
+
+
+def _recount(runtime: Runtime) -> None:
+    with suppress(StoreUnavailable):
+        counting.counts(runtime)
+
+
+def given_filters(source: Any) -> dict[str, str]:
+    found = {key: ",".join(source.getlist(key)).strip() for key in search.FILTERS}
+    return {key: value for key, value in found.items() if value}
+
+
+@routes("GET", "/")
+def overview() -> Response:
+    view, window = _View(), metrics.read_window(request.args.get("window"))
+    bars = history.chart(view.runtime, history.WINDOWS[window])
+    queues = inspection.queues(view.runtime, view.counts)
+    return view.render(
+        "overview",
+        health=health.check(view.runtime, view.counts),
+        figures=metrics.summary(view.runtime, window, view.counts),
+        chart=chart.draw(bars, window),
+        window=window,
+        queues=sorted(queues, key=lambda queue: (not queue.paused, -queue.depth)),
+        types=metrics.most_failing(view.counts),
+    )
+
+
+@routes("GET", "/queues")
+def queues() -> Response:
+    view = _View()
+    workers = inspection.workers(view.runtime)
+    found = inspection.queues(view.runtime, view.counts)
+    serving = {queue.name: sum(w.serves(queue.name) for w in workers) for queue in found}
+    return view.render("queues", queues=found, serving=serving, old=health.OLD_BACKLOG)
+
+
+@routes("GET", "/types")
+def types() -> Response:
+    view, window = _View(), metrics.read_window(request.args.get("window"))
+    rows = metrics.job_types(view.runtime, window, view.counts)
+    return view.render("types", types=rows, window=window)
+
+
+@routes("GET", "/jobs")
+def jobs() -> Response:
+    view, filters = _View(), given_filters(request.args)
+    matching = search.read_filter(**filters)
+    page = search.page(view.runtime, matching, PAGE_SIZE, request.args.get("cursor"))
+    query = matching.query
+    others = [c for c in view.counts if query.queue in (None, c.queue)]
+    others = [c for c in others if query.name in (None, c.name)]
+    total = search.total(matching, view.counts)
+    return view.render(
+        "jobs",
+        jobs=[views.summary(view.runtime, record) for record in page.records],
+        cursor=page.cursor,
+        filters=filters,
+        total=total,
+        tabs=None if total is None else counting.by_status(others),
+        queue_names=sorted({count.queue for count in view.counts} | {query.queue or ""} - {""}),
+        job_names=sorted({count.name for count in view.counts} | {query.name or ""} - {""}),
+    )
+
+
+@routes("GET", "/jobs/<id>")
+def job(id: str) -> Response:
+    view = _View()
+    return view.render("job", job=views.detail(view.runtime, views.find(view.runtime, id)))
+
+
+@routes("GET", "/find")
+def find() -> AnyResponse:
+    """The search box takes the id of a job or a batch, or the name of a job or a queue."""
+    text = request.args.get("q", "").strip()
+    if id := read_id(text):
+        is_batch = any(r.status == BATCH for r in runtime().store.get([id], bodies=False))
+        return redirect(url_for(".jobs", batch=id) if is_batch else url_for(".job", id=id))
+    counts, word = _View().counts, text.lower()
+    names = sorted({count.name for count in counts}, key=lambda name: (len(name), name))
+    if queue := next((count.queue for count in counts if count.queue.lower() == word), None):
+        return redirect(url_for(".jobs", queue=queue))
+    name = next((name for name in names if word and word in name.lower()), text)
+    return redirect(url_for(".jobs", name=name or None))
+
+
+@routes("GET", "/failures")
+def failures() -> Response:
+    view = _View()
+    return view.render("failures", groups=groups(view.runtime, view.counts))
+
+
+@routes("GET", "/schedules")
+def schedules() -> Response:
+    view = _View()
+    return view.render("schedules", schedules=[*map(views.schedule, listing(view.runtime))])
+
+
+@routes("GET", "/workers")
+def workers() -> Response:
+    view, running = _View(), defaultdict(list)
+    query = Query([RUNNING], oldest_first=True)
+    for record in view.runtime.store.find(query, _RUNNING_SHOWN, bodies=False):
+        row = views.heading(view.runtime, record)
+        running[row["worker"]].append(row)
+    found = [*map(views.worker, inspection.workers(view.runtime))]
+    return view.render("workers", workers=found, running=running)

@@ -1,0 +1,117 @@
+"""Templates have a Jinja environment of their own, so the app's can neither clash nor leak in."""
+
+from __future__ import annotations
+
+import json
+import zlib
+from datetime import datetime
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from flask import Response, current_app, request, url_for
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from ..client.insight.wording import plural, span
+from ..log import printable, printable_lines
+from .routing import dashboard, runtime, view_name
+
+_HERE = Path(__file__).parent
+_NOTICES = {
+    "retry": "Made {} due now.",
+    "cancel": "Cancelled {}.",
+    "delete": "Deleted {}.",
+    "none": "Select some jobs first.",
+    "pause": "Paused the queue. Jobs that are running will finish.",
+    "resume": "Resumed the queue.",
+    "enable": "Switched the schedule on.",
+    "disable": "Switched the schedule off.",
+    "fire": "Fired the schedule. This is its job.",
+}
+
+
+def render(template: str, **context: Any) -> Response:
+    page = _environment().get_template(f"{template}.html")
+    shared = {"totals": None, "read_only": dashboard().read_only, "view": view_name()}
+    html = page.render(shared | context, notice=_notice(), app_name=current_app.name)
+    return Response(html.encode(errors="backslashreplace"), mimetype="text/html")
+
+
+def _notice() -> str:
+    """Only fixed sentences, so that a link cannot put words on the page."""
+    count = request.args.get("count", 0, type=int)
+    return _NOTICES.get(request.args.get("done", ""), "").format(plural(count, "job"))
+
+
+def _when(moment: str | None) -> Markup:
+    if moment is None:
+        return Markup("&ndash;")
+    then = datetime.fromisoformat(moment)
+    ago = runtime().clock.estimate() - then.timestamp()
+    length = span(max(round(abs(ago)), 1))
+    text = "just now" if -0.5 < ago < 1 else f"{length} ago" if ago > 0 else f"in {length}"
+    title = f"{then:%Y-%m-%d %H:%M:%S} UTC"
+    return Markup('<time datetime="{}" title="{}">{}</time>').format(moment, title, text)
+
+
+def _percent(share: float | None) -> str:
+    if share is None:
+        return "\N{EN DASH}"
+    # One failure in a million must read as neither none nor all.
+    shown = share if share in (0, 1) else min(max(share, 0.001), 0.999)
+    return f"{shown:.1%}".replace(".0%", "%")
+
+
+def _code(value: Any, indent: int | None = None) -> str:
+    return printable_lines(json.dumps(value, indent=indent, ensure_ascii=False))
+
+
+def _call(arguments: dict[str, Any] | None) -> str:
+    if arguments is None:
+        return "(large arguments)"
+    return ", ".join(f"{name}={_code(value)}" for name, value in arguments.items())[:200]
+
+
+@cache
+def _version(name: str) -> str:
+    return f"{zlib.crc32((_HERE / 'static' / name).read_bytes()):x}"
+
+
+def _csrf_field() -> Markup:
+    """For apps that call Flask-WTF's ``protect()`` themselves, which heeds no exemption."""
+    config, make_token = current_app.config, current_app.jinja_env.globals.get("csrf_token")
+    if config.get("WTF_CSRF_CHECK_DEFAULT", True) or not callable(make_token):
+        return Markup()
+    field = Markup('<input type="hidden" name="{}" value="{}">')
+    return field.format(config["WTF_CSRF_FIELD_NAME"], make_token())
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(_HERE / "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        auto_reload=False,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(
+        url_for=url_for,
+        request=request,
+        csrf_field=_csrf_field,
+        asset=lambda name: url_for(".static", filename=name, v=_version(name)),
+    )
+    environment.filters.update(
+        number=lambda value: f"{value:,.0f}",
+        rate=lambda value: f"{value:,.0f}" if value >= 10 else f"{value:.2g}",
+        span=lambda seconds: "\N{EN DASH}" if seconds is None else span(seconds),
+        plural=plural,
+        percent=_percent,
+        when=_when,
+        code=_code,
+        call=_call,
+        printable=printable,
+    )
+    return environment
