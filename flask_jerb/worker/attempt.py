@@ -105,7 +105,10 @@ class Attempt:
             self.gates = [ticket.gate for ticket in self.admission.tickets]
         if self.job.edited and self.outcome.details is None:
             self.outcome.details = write_details(self.job.details)
-        reporting.announce(self.job, self.outcome, self.error)
+        try:
+            reporting.announce(self.job, self.outcome, self.error)
+        except BaseException:
+            logger.exception("The outcome of the job %s could not be announced", self.record.name)
         try:
             context.pop(self.error)
         except BaseException:
@@ -188,6 +191,7 @@ class Attempt:
         return outcomes.succeeded(self.record, now, text)
 
     def _ended_by(self, error: BaseException) -> Change:
+        self.interruptible = False
         final = isinstance(error, _Unreadable)
         if final:
             error = error.args[0]

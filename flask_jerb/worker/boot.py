@@ -37,7 +37,8 @@ def _ignore_the_terminal() -> None:
     """Ctrl-C reaches every process in the group; only the supervisor should act on it."""
     import signal
 
-    signal.signal(signal.SIGINT, lambda number, frame: None)
+    for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
+        signal.signal(number, lambda number, frame: None)
 
 
 def _end_with(parent: int) -> None:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
+import math
 import os
+import threading
 import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -10,11 +13,13 @@ from typing import TYPE_CHECKING
 import psutil
 
 from ..client.presence import PoolInfo
+from ..errors import to_seconds
 from ..log import logger
-from . import preflight, recovery
+from . import hosted, preflight, recovery
 from .attempt import Attempt
 from .engine import Engine
 from .heartbeat import Heartbeat, introduce, new_worker_id
+from .isolation import IsolatedProcesses
 from .layout import plan_pools
 from .outages import Outages
 from .pulse import Pulse
@@ -27,37 +32,52 @@ if TYPE_CHECKING:
 def start(
     runtime: Runtime, queues: Sequence[str] | None, concurrency: int | None
 ) -> EmbeddedWorker:
+    if hosted.is_guest:
+        return EmbeddedWorker()
     preflight.check(runtime)
     pools = plan_pools(runtime.settings, queues, concurrency)
     preflight.summarize(runtime, pools)
-    return EmbeddedWorker(runtime, pools)
+    return _RunningWorker(runtime, pools)
 
 
 class EmbeddedWorker:
     """What ``jerb.start()`` returns."""
 
+    def stop(self, timeout: float | None = None) -> None:
+        """Give running jobs so many seconds, by default ``JERB_SHUTDOWN_TIMEOUT``, and stop."""
+
+
+class _RunningWorker(EmbeddedWorker):
     def __init__(self, runtime: Runtime, pools: Sequence[PoolInfo]) -> None:
         self._runtime = runtime
         self._info = introduce(runtime, new_worker_id(), os.getpid(), pools)
         self._pulse = Pulse()
         self._pulse.close()
-        self._engine = Engine(runtime, self._info.id, pools, self._pulse, self._on_stuck)
+        isolated = IsolatedProcesses(runtime, program=lambda: hosted.program(runtime))
+        self._engine = Engine(runtime, self._info.id, pools, self._pulse, isolated, self._on_stuck)
         self._heartbeat = Heartbeat(runtime)
         self._upkeep = Upkeep(runtime, self._heartbeat)
         self._stuck: set[str] = set()
-        self._stopped = False
+        self._deadline = math.inf
+        self._stopping = threading.Lock()
         self._upkeep.repeat(self._beat, Outages())
         self._upkeep.start()
         self._engine.start()
+        atexit.register(self.stop)
+        os.register_at_fork(after_in_child=self._upkeep.stopping.set)
 
     def stop(self, timeout: float | None = None) -> None:
-        """Give running jobs so many seconds, by default ``JERB_SHUTDOWN_TIMEOUT``, and stop."""
-        if self._stopped:
-            return
-        self._stopped = True
         allowed = self._runtime.settings.shutdown_timeout if timeout is None else timeout
-        deadline = time.monotonic() + allowed
-        self._engine.stop(lambda: time.monotonic() >= deadline)
+        self._deadline = min(self._deadline, time.monotonic() + to_seconds(allowed, "stop()"))
+        # In a forked copy of the host, the jobs and the lease are still the parent's.
+        if os.getpid() == self._info.pid:
+            with self._stopping:
+                if not self._upkeep.stopping.is_set():
+                    self._stop()
+        atexit.unregister(self.stop)
+
+    def _stop(self) -> None:
+        self._engine.stop(lambda: time.monotonic() >= self._deadline)
         self._upkeep.stop()
         with Outages():
             if not self._engine.busy:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import pkgutil
 import time
 import traceback
@@ -57,6 +58,7 @@ class Engine:
         worker_id: str,
         pools: Sequence[PoolInfo],
         pulse: Pulse,
+        isolated: IsolatedProcesses,
         on_stuck: Callable[[Attempt], None],
     ) -> None:
         self._runtime = runtime
@@ -69,7 +71,7 @@ class Engine:
         self._scout = Scout(runtime, self._dispatcher)
         self._scribe = BackgroundScribe(runtime, self._outages)
         self._watchdog = Watchdog(pulse, self._beat, on_stuck)
-        self._isolated = IsolatedProcesses(runtime)
+        self._isolated = isolated
         self._follow_ups = FollowUps(runtime)
         self._history = history.Recorder(runtime)
         self._bridge: Bridge | None = None
@@ -86,6 +88,7 @@ class Engine:
         self._notify(signals.worker_started)
         self._beat()
         self._watchdog.start()
+        os.register_at_fork(after_in_child=self._abandon)
         loops = [
             *self._dispatcher.couriers(),
             self._scout.keep_looking,
@@ -148,6 +151,10 @@ class Engine:
             return self._dispatcher.held <= (but is not None) and self._dispatcher.flushed
 
         _wait_until(stopped, patience)
+
+    def _abandon(self) -> None:
+        self._dispatcher.claiming = False
+        self._watchdog.abandon()
 
     def _run(self, pool: Pool, record: Record) -> None:
         attempt = Attempt(self._runtime, record, self._scribe, self._pulse)

@@ -12,5 +12,3 @@ HURRY = signal.SIGUSR2
 BLOCKED_AFTER = 1.0
 #: Seconds that a job gets to end once it has been told to, before its process is ended.
 GRACE = 3.0
-#: The exit status of a process that gave up on a job that would not end.
-EXIT_STUCK = 75

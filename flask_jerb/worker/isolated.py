@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import signal
 import socket
 import sys
 import time
 from types import FrameType
 from typing import TYPE_CHECKING
+
+import greenlet
 
 from .. import signals
 from ..errors import JobInterrupted
@@ -28,16 +31,25 @@ if TYPE_CHECKING:
 
 def serve(runtime: Runtime, role: Role) -> None:
     pulse, channel = Pulse(role.pulse), Channel(socket.socket(fileno=role.channel))
+    os.set_inheritable(role.channel, False)
     outages = Outages(quiet=True)
     scribe = BackgroundScribe(runtime, outages)
     attempt: Attempt | None = None
+    main = greenlet.getcurrent()
 
     def interrupt(number: int, frame: FrameType | None) -> None:
         if attempt is not None:
             late = attempt.deadline < time.monotonic()
             attempt.stop = attempt.timed_out() if late else JobInterrupted("It was told to stop.")
-            if attempt.interruptible:
+            if greenlet.getcurrent() is not main:
+                # The app has applied gevent's patch, and the job is waiting for something.
+                sys.modules["gevent"].get_hub().loop.run_callback(throw)
+            elif attempt.interruptible:
                 raise attempt.stop
+
+    def throw() -> None:
+        if attempt is not None and attempt.stop is not None and attempt.interruptible:
+            main.throw(attempt.stop)
 
     signal.signal(INTERRUPT, interrupt)
     # Its parent decides when a job has to stop.

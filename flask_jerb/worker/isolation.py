@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import socket
 import time
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+import psutil
 from gevent.lock import BoundedSemaphore
 
 from ..errors import JobInterrupted, JobTimeout
@@ -17,7 +20,7 @@ from . import recovery
 from .attempt import Attempt
 from .channel import Channel, Report
 from .escalation import GRACE, INTERRUPT
-from .spawn import Child
+from .spawn import Child, Role
 
 if TYPE_CHECKING:
     from ..client.runtime import Runtime
@@ -25,14 +28,20 @@ if TYPE_CHECKING:
 #: Seconds after which an unused process gives its memory back.
 _IDLE = 300.0
 _BOOT_LIMIT = 300.0
+#: Seconds between tries to start a process.
+_PAUSE = 15.0
 _POLL = 0.1
 
 
+class NoProcess(Exception):
+    """No isolated process can be had. The text is the reason that the waiting job shows."""
+
+
 class _Process(Child):
-    def __init__(self) -> None:
+    def __init__(self, program: Sequence[str]) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
-            super().__init__(channel=theirs.fileno())
+            super().__init__(Role(channel=theirs.fileno()), program)
         self.channel = Channel(ours)
         self.used_at = time.monotonic()
 
@@ -40,10 +49,26 @@ class _Process(Child):
         super().kill()
         self.channel.close()
 
+    @property
+    def memory(self) -> int:
+        with contextlib.suppress(psutil.Error):
+            return int(psutil.Process(self.process.pid).memory_info().rss)
+        return 0
+
 
 class IsolatedProcesses:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        *,
+        max_memory: int | None = None,
+        program: Callable[[], Sequence[str]] = tuple,
+    ) -> None:
         self._runtime = runtime
+        self._max_memory = max_memory
+        self._program = program
+        #: Why the last process did not start, and until when no other is tried.
+        self._failure, self._failed_until = "", 0.0
         self._room = BoundedSemaphore(max(os.cpu_count() or 1, 4))
         self._idle: list[_Process] = []
 
@@ -57,10 +82,9 @@ class IsolatedProcesses:
             attempt.outcome = self._run(attempt)
         except JobInterrupted:
             attempt.outcome = outcomes.handed_back(attempt.record)
-        except (OSError, EOFError) as error:
-            logger.error("No process could be started for %s: %r", attempt.record.name, error)
-            now, reason = self._runtime.clock.estimate(), "No process could be started for it"
-            attempt.outcome = outcomes.postponed(attempt.record, now, reason)
+        except NoProcess as reason:
+            now = self._runtime.clock.estimate()
+            attempt.outcome = outcomes.postponed(attempt.record, now, str(reason))
         finally:
             self._room.release()
 
@@ -88,7 +112,7 @@ class IsolatedProcesses:
             if not isinstance(stop, JobTimeout):
                 raise
             return recovery.timed_out(self._runtime, attempt.record)
-        if report.spoiled:
+        if report.spoiled or (self._max_memory and process.memory > self._max_memory):
             process.kill()
         else:
             process.used_at = time.monotonic()
@@ -101,7 +125,22 @@ class IsolatedProcesses:
             if (process := self._idle.pop()).process.poll() is None:
                 return process
             process.kill()
-        process = _Process()
+        if time.monotonic() > self._failed_until:
+            program: Sequence[str] = ()
+            try:
+                return self._start(program := self._program(), attempt)
+            except NoProcess as reason:
+                why, remedy = str(reason), "Run `flask jerb worker`"
+            except (OSError, EOFError) as error:
+                why = "it could not load the app" if isinstance(error, EOFError) else str(error)
+                remedy = "Run `flask jerb worker`" if program else "See the worker's log"
+            self._failure = f"Needs a process of its own, but {why}. {remedy}"
+            self._failed_until = time.monotonic() + _PAUSE
+            logger.error("%s %s waits. %s.", attempt.record.name, attempt.record.id, self._failure)
+        raise NoProcess(self._failure)
+
+    def _start(self, program: Sequence[str], attempt: Attempt) -> _Process:
+        process = _Process(program)
         try:
             while not process.channel.readable(_POLL):
                 if attempt.stop is not None:

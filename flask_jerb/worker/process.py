@@ -15,13 +15,13 @@ import gevent
 from gevent.event import Event
 
 from ..client.presence import PoolInfo
-from ..errors import JobTimeout
 from ..log import logger
 from .attempt import Attempt
 from .engine import Engine
-from .escalation import EXIT_STUCK, HURRY, RETIRE
+from .escalation import HURRY, RETIRE
+from .isolation import IsolatedProcesses
 from .pulse import Pulse
-from .spawn import Role
+from .spawn import Role, kill_descendants
 
 if TYPE_CHECKING:
     from ..client.runtime import Runtime
@@ -31,7 +31,8 @@ class Process:
     def __init__(self, runtime: Runtime, role: Role, pools: Sequence[PoolInfo]) -> None:
         self._allowed = runtime.settings.shutdown_timeout
         self._pulse = Pulse(role.pulse)
-        self._engine = Engine(runtime, role.worker_id, pools, self._pulse, self._on_stuck)
+        isolated = IsolatedProcesses(runtime, max_memory=role.max_memory)
+        self._engine = Engine(runtime, role.worker_id, pools, self._pulse, isolated, self._on_stuck)
         self._stopping = Event()
         self._deadline = math.inf
         self._giving_up = False
@@ -41,13 +42,12 @@ class Process:
         gevent.signal_handler(signal.SIGTERM, self._stop_within, self._allowed)
         gevent.signal_handler(RETIRE, self._stop_within, math.inf)
         gevent.signal_handler(HURRY, self._stop_within, 0)
-        signal.signal(signal.SIGHUP, lambda number, frame: None)
         self._engine.start()
         while not self._stopping.wait(0.05 if burst else None) and not self._engine.is_done():
             pass
         self._engine.stop(lambda: time.monotonic() >= self._deadline)
         if self._engine.busy:
-            _exit(EXIT_STUCK)
+            self._exit()
 
     def _stop_within(self, seconds: float) -> None:
         self._deadline = min(self._deadline, time.monotonic() + seconds)
@@ -63,13 +63,14 @@ class Process:
         record = attempt.record
         logger.error("%s %s will not stop, so its process is replaced.", record.name, record.id)
         self._engine.hand_back(0.7, but=attempt)
-        attempt.deadline = 0.0 if isinstance(attempt.stop, JobTimeout) else math.inf
-        self._pulse.show(attempt)
-        _exit(EXIT_STUCK)
+        self._exit()
 
-
-def _exit(status: int) -> None:
-    """Without the interpreter's own clean-up, which would wait for the jobs that are left."""
-    for stream in (*logging.getLogger().handlers, sys.stdout, sys.stderr):
-        stream.flush()
-    os._exit(status)
+    def _exit(self) -> None:
+        """Without the interpreter's own clean-up, which would wait for the jobs that are left."""
+        self._pulse.give_up()
+        try:
+            kill_descendants(os.getpid())
+            for stream in (*logging.getLogger().handlers, sys.stdout, sys.stderr):
+                stream.flush()
+        finally:
+            os._exit(1)

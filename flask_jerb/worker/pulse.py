@@ -15,6 +15,9 @@ _VITALS = struct.Struct("ddqq")
 _JOB = struct.Struct("36sd")
 _JOB_AT = _VITALS.size
 _REVOKED = slice(_JOB_AT + _JOB.size, _JOB_AT + _JOB.size + 36)
+_GAVE_UP = _REVOKED.stop
+_OVERDUE = slice(_GAVE_UP + 1, _GAVE_UP + 1 + 37 * 100)
+_SIZE = _OVERDUE.stop
 _NO_JOB = bytes(36)
 
 
@@ -31,17 +34,18 @@ class Pulse(Timer):
     def __init__(self, descriptor: int | None = None) -> None:
         if descriptor is None:
             with tempfile.TemporaryFile() as file:
-                file.truncate(_REVOKED.stop)
+                file.truncate(_SIZE)
                 descriptor = os.dup(file.fileno())
         self.descriptor = descriptor
-        self._memory = mmap.mmap(descriptor, _REVOKED.stop)
+        self._memory = mmap.mmap(descriptor, _SIZE)
 
     @property
     def vitals(self) -> Vitals:
         return Vitals(*_VITALS.unpack_from(self._memory))
 
     def beat(self, vitals: Vitals) -> None:
-        _VITALS.pack_into(self._memory, 0, *vitals)
+        # pack_into would zero the bytes first, in plain view of the reader.
+        self._memory[:_JOB_AT] = _VITALS.pack(*vitals)
 
     def show(self, attempt: Attempt | None) -> None:
         """Say which job has the processor."""
@@ -64,6 +68,28 @@ class Pulse(Timer):
     @revoked.setter
     def revoked(self, id: str) -> None:
         self._memory[_REVOKED] = id.encode() or _NO_JOB
+
+    @property
+    def overdue(self) -> list[str]:
+        """The ids of the jobs that still run although they have timed out."""
+        return self._memory[_OVERDUE].rstrip(b"\0").decode().split()
+
+    @overdue.setter
+    def overdue(self, ids: list[str]) -> None:
+        size = _OVERDUE.stop - _OVERDUE.start
+        self._memory[_OVERDUE] = " ".join(ids).encode().ljust(size, b"\0")[:size]
+
+    @property
+    def gave_up(self) -> bool:
+        """Whether the process ended itself for a job that would not stop. That is no crash."""
+        return bool(self._memory[_GAVE_UP])
+
+    def give_up(self) -> None:
+        self._memory[_GAVE_UP] = 1
+
+    def detach(self) -> None:
+        """Stop sharing, in a forked copy of the process."""
+        self._memory = mmap.mmap(-1, _SIZE)
 
     def close(self) -> None:
         # The memory stays readable for as long as another thread holds on to this object.

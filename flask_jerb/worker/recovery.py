@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import Context
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -31,13 +31,13 @@ class Death(NamedTuple):
     worker_id: str
     #: What happened to it, if that was a crash.
     crash: str = ""
-    #: The id of the job that it was ended for, since that ran past its timeout.
-    overdue: str = ""
+    #: The ids of the jobs that it was ended for, since they ran past their timeouts.
+    overdue: Sequence[str] = ()
 
 
 def after_death(runtime: Runtime, death: Death) -> None:
     def decide(record: Record) -> Change:
-        if record.id == death.overdue:
+        if record.id in death.overdue:
             return timed_out(runtime, record)
         return (
             crashed(runtime, record, death.crash) if death.crash else outcomes.handed_back(record)

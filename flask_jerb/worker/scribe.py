@@ -23,6 +23,10 @@ def note(job: RunningJob) -> Change:
     return guarded(record, details=details, key="" if released else None)
 
 
+def _claim(job: RunningJob) -> tuple[str, str]:
+    return job.record.id, job.record.token
+
+
 class DirectScribe:
     """Writes in the job's own thread."""
 
@@ -33,7 +37,8 @@ class DirectScribe:
 class _Round:
     def __init__(self) -> None:
         self.jobs: dict[str, RunningJob] = {}
-        self.lost: set[RunningJob] = set()
+        #: The id and token of each claim that has ended.
+        self.lost: set[tuple[str, str]] = set()
         self.written = threading.Event()
 
 
@@ -55,12 +60,16 @@ class BackgroundScribe:
             return True
         with self._lock:
             round = self._next
-            round.jobs[job.record.id] = job
+            # A job that was taken from this worker and came back runs twice for a moment.
+            if (other := round.jobs.setdefault(job.record.id, job)) is not job:
+                stale, latest = sorted((other, job), key=lambda run: run.record.started_at)
+                round.jobs[job.record.id] = latest
+                round.lost.add(_claim(stale))
         self._pending.set()
         if patience != 0:
             self._urgent.set()
             round.written.wait(patience)
-        return job not in round.lost
+        return _claim(job) not in round.lost
 
     def close(self) -> None:
         self._closed = True
@@ -80,6 +89,6 @@ class BackgroundScribe:
     def _write(self, round: _Round) -> bool:
         with self._outages:
             refused = write(self._runtime.store, [note(job) for job in round.jobs.values()])
-            round.lost = {round.jobs[id] for id in refused}
+            round.lost.update(_claim(round.jobs[id]) for id in refused)
             return True
         return False

@@ -10,6 +10,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -28,23 +29,27 @@ _DIRECTORY = os.getcwd()
 
 class Role(Struct):
     #: Empty for a process that runs isolated jobs.
-    worker_id: str
-    pulse: int
+    worker_id: str = ""
+    pulse: int = -1
     #: An isolated process's end of the socket to its parent.
     channel: int = -1
+    #: In bytes.
+    max_memory: int | None = None
 
 
 class Child:
-    def __init__(self, worker_id: str = "", channel: int = -1) -> None:
+    def __init__(self, role: Role, program: Sequence[str] = ()) -> None:
+        """``program`` replaces our command line, in a host whose app is used to gevent's patch."""
         self.pulse = Pulse()
-        role = Role(worker_id, self.pulse.descriptor, channel)
-        flags, program = _command_line()
-        patch = "patch" if worker_id else "plain"
+        self.born_at = time.monotonic()
+        role.pulse = self.pulse.descriptor
+        patch = "patch" if role.worker_id or program else "plain"
+        flags, program = ((), program) if program else _command_line()
         try:
             self.process = subprocess.Popen(
                 [sys.executable, *flags, _BOOT, str(os.getpid()), patch, *program],
                 env={**os.environ, _VARIABLE: msgspec.json.encode(role).decode()},
-                pass_fds=[fd for fd in (role.pulse, channel) if fd >= 0],
+                pass_fds=[fd for fd in (role.pulse, role.channel) if fd >= 0],
                 cwd=_DIRECTORY,
             )
         finally:
@@ -55,12 +60,11 @@ class Child:
 
     def kill(self) -> None:
         """End it, and whatever its jobs have started."""
-        with contextlib.suppress(psutil.Error):
-            family = psutil.Process(self.process.pid).children(recursive=True)
+        if self.process.poll() is None:
+            # Stopped first, so that it neither starts another child nor sees its children die.
+            self.send(signal.SIGSTOP)
+            kill_descendants(self.process.pid)
             self.process.kill()
-            for member in family:
-                with contextlib.suppress(psutil.Error):
-                    member.kill()
         self.process.wait()
 
     @property
@@ -69,6 +73,13 @@ class Child:
         if code >= 0:
             return f"exited with status {code}"
         return f"was ended by {next((s.name for s in signal.Signals if s == -code), -code)}"
+
+
+def kill_descendants(pid: int) -> None:
+    with contextlib.suppress(psutil.Error):
+        for member in psutil.Process(pid).children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                member.kill()
 
 
 def take_role() -> Role | None:

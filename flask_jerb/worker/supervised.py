@@ -12,10 +12,10 @@ import psutil
 from ..client.presence import PoolInfo
 from ..log import logger
 from ..stores.base import DEADLINE
-from .escalation import BLOCKED_AFTER, EXIT_STUCK, GRACE
+from .escalation import BLOCKED_AFTER, GRACE
 from .heartbeat import introduce, new_worker_id
 from .recovery import Death
-from .spawn import Child
+from .spawn import Child, Role
 
 if TYPE_CHECKING:
     from ..client.runtime import Runtime
@@ -25,9 +25,9 @@ _PATIENCE = 300.0
 
 
 class WorkerProcess(Child):
-    def __init__(self, runtime: Runtime, pools: Sequence[PoolInfo]) -> None:
+    def __init__(self, runtime: Runtime, pools: Sequence[PoolInfo], max_memory: int | None) -> None:
         id = new_worker_id()
-        super().__init__(id)
+        super().__init__(Role(id, max_memory=max_memory))
         self.info = introduce(runtime, id, self.process.pid, pools)
         self.retiring = False
         # Counted in the supervisor's own steps, so that time for which it was frozen too is not.
@@ -61,10 +61,10 @@ class WorkerProcess(Child):
     def check(self, step: float, store_works: bool) -> Death | None:
         """Look at the process after ``step`` seconds. Say how it ended, if it has or must."""
         vitals, (job, deadline) = self.pulse.vitals, self.pulse.job
-        overdue = job if deadline < time.monotonic() else ""
+        overdue = [job] if deadline < time.monotonic() else []
         if (code := self.process.poll()) is not None:
-            if code == EXIT_STUCK and self.started:
-                return Death(self.info.id, overdue=overdue)
+            if self.pulse.gave_up:
+                return Death(self.info.id, overdue=self.pulse.overdue)
             return Death(self.info.id, crash=self.fate if code or job else "")
         self.silent_for = self.silent_for + step if vitals.tick == self._tick else 0.0
         self._tick = vitals.tick
@@ -73,6 +73,7 @@ class WorkerProcess(Child):
         failing = vitals.failing_since and store_works and not self.blocked
         self._failing_for = self._failing_for + step if failing else 0.0
         if self._doomed_for > GRACE:
+            overdue += self.pulse.overdue
             return self._end(f"is stuck in the job {job}", Death(self.info.id, overdue=overdue))
         if self._failing_for > 2 * max(self.info.lease, 2 * DEADLINE):
             return self._end("cannot reach the store", Death(self.info.id))

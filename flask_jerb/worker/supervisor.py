@@ -57,6 +57,7 @@ class Supervisor:
         self._failed_starts = 0
         self._start_at = 0.0
         self._stop_requests = 0
+        self._requested_at = 0.0
         self._kill_at = float("inf")
 
     def run(self) -> int:
@@ -95,11 +96,14 @@ class Supervisor:
             for process in list(self._processes):
                 self._check(process, step)
             self._fill()
-            if self._processes and not self._failed_starts:
-                self._liveness.report(all(p.started and not p.frozen for p in self._processes))
+            started = [process for process in self._processes if process.started]
+            self._liveness.report(bool(started) and not any(p.frozen for p in started))
 
     def _request_stop(self, number: int, frame: FrameType | None) -> None:
-        self._stop_requests += 1
+        # A wrapper such as `timeout` sends one request twice: to us, and to our group.
+        if time.monotonic() - self._requested_at > 0.05:
+            self._stop_requests += 1
+        self._requested_at = time.monotonic()
 
     def _stop(self, *, hurry: bool) -> None:
         self._wanted = 0
@@ -122,23 +126,28 @@ class Supervisor:
             self._deaths.append(death)
             self._after_exit(process, death)
         elif process.started:
-            self._failed_starts = 0
+            # One that was running all along says nothing of whether a new one can load the app.
+            if process.born_at >= self._start_at:
+                self._failed_starts = 0
             self._limit_memory(process)
 
     def _after_exit(self, process: WorkerProcess, death: Death) -> None:
         if not self._wanted:
             return
         if not process.started:
-            self._failed_starts += 1
-            pause = min(2.0 ** min(self._failed_starts - 1, 10), _LONGEST_PAUSE)
-            self._start_at = time.monotonic() + pause
-            logger.error("A worker process could not start. Trying again in %g s.", pause)
-            if self._plan.burst and self._failed_starts >= _BURST_TRIES:
-                self._wanted = 0
+            self._pause("could not start")
         elif death.crash:
             logger.error("The worker process %d %s. Replacing it.", process.info.pid, death.crash)
         elif self._plan.burst and process.process.returncode == 0 and not process.retiring:
             self._wanted -= 1
+
+    def _pause(self, failure: str) -> None:
+        self._failed_starts += 1
+        pause = min(2.0 ** min(self._failed_starts - 1, 10), _LONGEST_PAUSE)
+        self._start_at = time.monotonic() + pause
+        logger.error("A worker process %s. Trying again in %g s.", failure, pause)
+        if self._plan.burst and self._failed_starts >= _BURST_TRIES:
+            self._wanted = 0
 
     def _limit_memory(self, process: WorkerProcess) -> None:
         limit, used = self._plan.max_memory, process.info.memory
@@ -157,7 +166,12 @@ class Supervisor:
             and len(self._processes) < 2 * self._wanted
             and time.monotonic() >= self._start_at
         ):
-            self._processes = [*self._processes, WorkerProcess(self._runtime, self._plan.pools)]
+            try:
+                process = WorkerProcess(self._runtime, self._plan.pools, self._plan.max_memory)
+            except OSError as error:
+                self._pause(f"could not start ({error})")
+            else:
+                self._processes = [*self._processes, process]
 
     def _keep_leases(self) -> float:
         live = [process for process in self._processes if process.started and not process.cut_off]

@@ -55,7 +55,7 @@ class Upkeep:
     def _recover(self) -> float:
         lease = self._runtime.settings.lease
         # After an outage, live workers get time to renew before anyone is declared dead.
-        if self._heartbeat.steady_for < min(max(lease, 2.0), DEADLINE):
+        if self._heartbeat.steady_for < min(max(lease, 2.0), 1.5 * DEADLINE):
             return 0.25
         thorough = time.monotonic() - self._searched_at > min(lease / 2, 4.0)
         recovery.after_silence(self._runtime, thorough=thorough)

@@ -18,10 +18,11 @@ from types import FrameType
 from typing import Any
 
 import gevent
+import gevent.hub
 import greenlet
 from gevent.monkey import get_original
 
-from ..errors import JobInterrupted
+from ..errors import JobInterrupted, JobTimeout
 from ..log import logger
 from .attempt import Attempt
 from .escalation import BLOCKED_AFTER, GRACE, INTERRUPT
@@ -47,7 +48,7 @@ class Watchdog:
         self._since = time.monotonic()
         self._raised_at: dict[Attempt, float] = {}
         self._warned_at: dict[str, float] = {}
-        self._watching = False
+        self._watching = self._signalled = False
 
     def start(self) -> None:
         self._watching = True
@@ -65,8 +66,10 @@ class Watchdog:
 
     def enter(self, attempt: Attempt) -> None:
         slot = attempt.greenlet = greenlet.getcurrent()
-        # Greenlets that the job spawns inherit this, and so count as the job.
-        slot.spawn_tree_locals[Attempt] = self._current = attempt  # type: ignore[attr-defined]
+        # Greenlets that the job spawns inherit this, and so count as the job. It is a new dict,
+        # since the one that a slot is born with is the hub's, and every other slot's.
+        slot.spawn_tree_locals = {Attempt: attempt}  # type: ignore[attr-defined]
+        self._current = attempt
         self.running.add(attempt)
 
     def leave(self, attempt: Attempt) -> None:
@@ -75,16 +78,33 @@ class Watchdog:
         self.running.discard(attempt)
         if attempt.stop is not None:
             self._raised_at.pop(attempt, None)
+            self._show_overdue()
 
     def stop(self, attempt: Attempt, reason: JobInterrupted) -> None:
         """The exception is raised in the job at the next tick."""
         if attempt.stop is None:
             attempt.stop, attempt.stopped_at = reason, time.monotonic()
+            if isinstance(reason, JobTimeout):
+                self._show_overdue()
+
+    def abandon(self) -> None:
+        """In a forked copy of this process, where the other jobs must not go on as well."""
+        if not self._watching:
+            return
+        self._watching = False
+        greenlet.settrace(self._outer_trace)
+        self._timer.stop()
+        self._pulse.detach()
+        if self._current is not None:
+            gevent.hub.set_hub(gevent.hub.Hub(default=False))
+
+    def _show_overdue(self) -> None:
+        self._pulse.overdue = [a.record.id for a in self.running if isinstance(a.stop, JobTimeout)]
 
     def _on_switch(self, event: Any, greenlets: tuple[Any, Any]) -> None:
         now, was = time.monotonic(), self._current
-        if was is not None and (held := now - self._since) > _TICK / 2:
-            # The others could not run meanwhile, so they are not charged for it.
+        if (held := now - self._since - _TICK / 2) > 0 and greenlets[0] is not self._hub:
+            # The others could not run meanwhile, so they are charged only a moment for it.
             for attempt in self.running - {was}:
                 attempt.deadline += held
                 attempt.stopped_at += held
@@ -123,7 +143,12 @@ class Watchdog:
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         # The signal lands in whichever greenlet is running by now.
         attempt = self._current
-        if attempt is not None and attempt in self.running:
+        if callable(self._outer_handler) and not self._signalled:
+            self._outer_handler(number, frame)
+        self._signalled = False
+        # An exception in a trace function would switch the tracing off.
+        tracing = any(f.f_code is _TRACER for f, _ in traceback.walk_stack(frame))
+        if attempt is not None and attempt in self.running and not tracing:
             if self._pulse.revoked == attempt.record.id:
                 self.stop(attempt, JobInterrupted("It was cancelled, or taken over."))
             if self._must_stop(attempt) and attempt.stop and self._may_raise(attempt):
@@ -139,6 +164,7 @@ class Watchdog:
             if now - self._since > BLOCKED_AFTER:
                 self._warn(attempt, sys._current_frames()[thread])
             if attempt.deadline < now or attempt.stop or self._pulse.revoked == attempt.record.id:
+                self._signalled = True
                 signal.pthread_kill(thread, INTERRUPT)
 
     def _warn(self, attempt: Attempt, frame: FrameType) -> None:
@@ -156,3 +182,6 @@ class Watchdog:
             now - self._since,
             *(own or places)[0],
         )
+
+
+_TRACER = Watchdog._on_switch.__code__
