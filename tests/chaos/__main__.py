@@ -1,0 +1,59 @@
+"""`make chaos`: jobs run while workers are killed, frozen and terminated, and stores restart."""
+
+import argparse
+import random
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.conftest import known_kinds
+from tests.support.backends import DEFAULT_KINDS
+from tests.support.servers import MissingServer
+
+from .run import run
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m tests.chaos", description=__doc__)
+    parser.add_argument(
+        "--stores",
+        type=lambda text: known_kinds(text.split(",")),
+        default=DEFAULT_KINDS,
+        help=f"comma-separated, or all (default: {','.join(DEFAULT_KINDS)})",
+    )
+    parser.add_argument("--jobs", type=int, default=20_000, help="per store (default: 20000)")
+    parser.add_argument("--seconds", type=float, default=45, help="to enqueue over (default: 45)")
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="default: random")
+    given = parser.parse_args()
+    print(f"Seed {given.seed}", flush=True)
+    passed = [check(kind, given) for kind in given.stores]
+    sys.exit(not all(passed))
+
+
+def check(kind, given):
+    folder = Path(tempfile.mkdtemp(prefix=f"chaos-{kind}-"))
+    try:
+        result = run(kind, folder, jobs=given.jobs, seconds=given.seconds, seed=given.seed)
+    except MissingServer as missing:
+        print(f"{kind}: {missing}")
+        shutil.rmtree(folder)
+        return False
+    print(
+        f"{kind}: {result.accepted} jobs accepted, {result.faults.total()} faults injected,"
+        f" {result.lost} jobs lost, {result.repeated} repeated, {len(result.problems)} problems,"
+        f" in {result.seconds:.0f} s"
+    )
+    print("  " + ", ".join(f"{count} x {name}" for name, count in sorted(result.faults.items())))
+    for problem in result.problems[:20]:
+        print(f"  {problem}")
+    if result.problems:
+        print(f"  The logs are in {folder}")
+    else:
+        shutil.rmtree(folder)
+    sys.stdout.flush()
+    return not result.problems
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,98 @@
+"""One chaos run on one store."""
+
+import io
+import random
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, redirect_stdout, suppress
+from dataclasses import dataclass
+
+from flask_jerb import StoreUnavailable
+from flask_jerb.client.reading import resolve
+from flask_jerb.records import UNFINISHED
+from flask_jerb.stores import Query
+from tests.support.backends import HEAVY_KINDS, SERVER_TYPES, Backend
+from tests.support.project import Project
+
+from .faults import Fleet
+from .verdict import Verdict, read_runs
+from .workload import SOURCE, Producer
+
+#: Seconds without any job ending after which the rest count as stuck.
+PATIENCE = 60
+
+
+@dataclass
+class Result:
+    accepted: int
+    faults: Counter
+    lost: int
+    repeated: int
+    problems: list[str]
+    seconds: float
+
+
+def run(kind, folder, *, jobs, seconds, seed):
+    started = time.monotonic()
+    lease = 8 if kind in HEAVY_KINDS else 3
+    with ExitStack() as stack:
+        backend = _backend(kind, folder, stack)
+        # The workers' output stays in the folder.
+        stack.enter_context(redirect_stdout(io.StringIO()))
+        project = stack.enter_context(closing(Project(folder, backend.config)))
+        app = project.write(
+            SOURCE, JERB_LEASE=lease, JERB_SHUTDOWN_TIMEOUT=0.5, JERB_KEEP_COUNT=None
+        )
+        fleet = Fleet(project, app.jerb, backend.server, lease)
+        producer = Producer(app, random.Random(seed))
+        with ThreadPoolExecutor(1) as pool:
+            producing = pool.submit(producer.run, jobs, seconds)
+            _inject(fleet, random.Random(seed), seconds / 60, producing.done)
+            producing.result()
+        _settle(app.jerb.store, folder)
+        producer.probe_keys()
+        _settle(app.jerb.store, folder)
+        records = resolve(app.jerb.store, [call.id for call in producer.accepted], bodies=False)
+        verdict = Verdict(producer.accepted, records, read_runs(project.events()), fleet.faults)
+    (folder / "faults.txt").write_text("".join(f"{fault}\n" for fault in fleet.faults))
+    return Result(
+        accepted=len(producer.accepted),
+        faults=Counter(fault.kind for fault in fleet.faults),
+        lost=len(verdict.lost),
+        repeated=verdict.repeated,
+        problems=list(verdict.problems()),
+        seconds=time.monotonic() - started,
+    )
+
+
+def _backend(kind, folder, stack):
+    if kind == "sqlite":
+        return Backend.in_directory(folder)
+    durable = ("--appendonly", "yes", "--appendfsync", "always") if kind == "redis" else ()
+    return Backend.on_server(kind, stack.enter_context(SERVER_TYPES[kind](*durable)))
+
+
+def _inject(fleet, random, pause, done):
+    """At least one whole round, and then more for as long as jobs come in."""
+    first = True
+    while True:
+        for kind, index in fleet.round(random):
+            time.sleep(random.uniform(0, pause))
+            if done() and not first:
+                return
+            fleet.inject(kind, index)
+        first = False
+
+
+def _settle(store, folder):
+    log = folder / "events.jsonl"
+    began = time.time()
+    while time.time() - max(log.stat().st_mtime, began) < PATIENCE:
+        with suppress(StoreUnavailable):
+            # A count, since a job could slip between the statuses of a search.
+            if not store.find(Query(UNFINISHED), 1, bodies=False) and not any(
+                count.status in UNFINISHED for count in store.count()
+            ):
+                return
+        time.sleep(0.2)

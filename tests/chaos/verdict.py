@@ -1,0 +1,119 @@
+"""What the jobs' own log and the store say about a chaos run."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import pairwise
+
+from .workload import LIMIT, RATE
+
+#: Seconds for which an outcome may wait in its process for a store that is down.
+UNWRITTEN = 30
+#: A start is logged a moment after it is counted.
+RATE_SLACK = 0.3
+
+
+@dataclass
+class Run:
+    id: str
+    name: str
+    attempt: int
+    key: int | None
+    claimed: float
+    #: Its process, and the one above, which is the worker process if it ran isolated.
+    pids: set[int]
+    start: float
+    end: float | None = None
+
+
+def read_runs(events):
+    """Each job's runs, in the order of their claims."""
+    runs = {}
+    for e in events:
+        if e["event"] == "start":
+            fields = [e[name] for name in ("id", "name", "attempt", "key", "claimed")]
+            runs[e["id"], e["claimed"]] = Run(*fields, {e["pid"], e["parent"]}, e["at"])
+        else:
+            runs[e["id"], e["claimed"]].end = e["at"]
+    by_job = defaultdict(list)
+    for _, run in sorted(runs.items()):
+        by_job[run.id].append(run)
+    return dict(by_job)
+
+
+class Verdict:
+    def __init__(self, accepted, records, runs, faults):
+        """`records` maps each accepted id to its record, or to that of the twin that took it."""
+        self._accepted, self._records, self._runs, self._faults = accepted, records, runs, faults
+        self.lost = [call for call in accepted if not self._succeeded(call.id)]
+        self._repeats = [
+            (run, later)
+            for runs_of_job in runs.values()
+            for run, later in pairwise(runs_of_job)
+            if run.attempt == later.attempt
+        ]
+        self.repeated = len({run.id for run, _ in self._repeats})
+
+    def problems(self):
+        for call in self.lost:
+            yield f"Lost: {call.name} {call.id}, stored as {self._records.get(call.id)}"
+        for run, later in self._repeats:
+            if not any(_explains(fault, run, later) for fault in self._faults):
+                yield f"Repeated without a fault: {run}, then {later}"
+        for id, runs in self._runs.items():
+            if runs[-1].attempt != (2 if runs[-1].name == "flaky" else 1):
+                yield f"Attempts miscounted: {id} ended on attempt {runs[-1].attempt}"
+        yield from self._out_of_order()
+        yield from self._over_limit()
+        yield from self._over_rate()
+        for record in self._records.values():
+            if record.key:
+                yield f"Still holds its key: {record.name} {record.id}"
+
+    def _succeeded(self, id):
+        record = self._records.get(id)
+        if record is None or record.status != "succeeded" or record.id not in self._runs:
+            return False
+        return self._runs[record.id][-1].end is not None
+
+    def _out_of_order(self):
+        lost = {call.id for call in self.lost}
+        for call in self._accepted:
+            if call.id in lost:
+                continue
+            runs = self._runs[self._records[call.id].id]
+            for parent in call.parents:
+                if parent in lost or runs[0].start < self._runs[parent][-1].end:
+                    yield f"Started before its parent {parent} had ended: {runs[0]}"
+            if call.name == "unique" and runs[-1].start < call.called_at:
+                yield f"Absorbed by a twin that had started: {call}"
+
+    def _over_limit(self):
+        # Only a job's last run is sure to have held a valid claim throughout.
+        last = [runs[-1] for runs in self._runs.values() if runs[-1].name == "limited"]
+        steps = [(r.start, 1, r.key) for r in last] + [(r.end or r.start, -1, r.key) for r in last]
+        running = defaultdict(int)
+        for at, step, key in sorted(steps):
+            running[key] += step
+            if running[key] > LIMIT:
+                yield f"{running[key]} jobs ran at once on the key {key}, at {at}"
+
+    def _over_rate(self):
+        rated = [run for runs in self._runs.values() for run in runs if run.name == "rated"]
+        starts = sorted(run.start for run in rated if not self._frozen(run))
+        for first, last in zip(starts, starts[RATE:], strict=False):
+            if last - first < 1 - RATE_SLACK:
+                yield f"{RATE + 1} rated jobs started within {last - first:.2f} s, at {first}"
+
+    def _frozen(self, run):
+        return any(
+            f.pids & run.pids and run.claimed < f.ended and f.began < run.start
+            for f in self._faults
+        )
+
+
+def _explains(fault, run, later):
+    """Whether the fault hit the process while it held this run, and before the next."""
+    # A terminated process works on for a moment, and a thawed one has yet to renew its lease.
+    held = run.claimed < fault.ended + 2 and (run.end or math.inf) > fault.began - UNWRITTEN
+    return bool(fault.pids & run.pids) and held and fault.began < later.start
