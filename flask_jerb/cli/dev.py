@@ -1,1 +1,26 @@
-"""Commands."""
+"""``flask jerb dev``."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from flask.cli import run_command
+
+from . import reloading
+from .group import jerb
+
+
+@jerb.command(params=list(run_command.params))
+def dev(extra_files: list[str] | None, exclude_patterns: list[str] | None, **others: Any) -> None:
+    """Run the development server and a worker, both reloading.
+
+    It takes the options of `flask run`.
+    """
+    program, options = reloading.command_line()
+    # Werkzeug's own reloader keeps the port open, and shows an error in the browser.
+    server = [*program[:-1], "run", "--reload", *options]
+    services = [
+        reloading.Service("web server", server, reloads_itself=True),
+        reloading.worker(program),
+    ]
+    reloading.run(services, extra_files or (), exclude_patterns or ())

@@ -8,6 +8,7 @@ import sys
 import click
 
 from ..log import logger
+from . import reloading
 from .group import jerb, load_runtime
 
 _LEVELS = click.Choice(["debug", "info", "warning", "error", "critical"], case_sensitive=False)
@@ -20,6 +21,7 @@ _COUNT = click.IntRange(min=1)
 @click.option("--processes", "-p", type=_COUNT, metavar="N", default=1, help="Worker processes.")
 @click.option("--max-memory", type=_COUNT, metavar="MB", help="Recycle a process above this size.")
 @click.option("--burst", is_flag=True, help="Exit once nothing is due or running.")
+@click.option("--reload", is_flag=True, help="Restart when the code changes, for development.")
 @click.option("--alive-file", metavar="PATH", help="Keep this file fresh for a liveness probe.")
 @click.option("--log-level", type=_LEVELS, help="How much Jerb logs.  [default: info]")
 def worker(
@@ -28,10 +30,17 @@ def worker(
     processes: int,
     max_memory: int | None,
     burst: bool,
+    reload: bool,
     alive_file: str | None,
     log_level: str | None,
 ) -> None:
     """Run jobs until stopped."""
+    if reload:
+        if burst:
+            raise click.UsageError("--burst exits when the work is done, so it cannot --reload.")
+        program, options = reloading.command_line()
+        options = [option for option in options if option != "--reload"]
+        return reloading.run([reloading.worker(program, options)])
     from ..worker import preflight, spawn
     from ..worker.layout import plan_pools
 

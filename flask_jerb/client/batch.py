@@ -60,8 +60,7 @@ class Batch:
         member = enqueue.draft(self._runtime, job, args, kwargs)
         member.record.batch = self.id
         self.header.details.total += 1
-        self._waiting_parents += [parent for parent in job.parents if parent.draft is not None]
-        self._join([member])
+        self._join([member], job.parents)
         return member
 
     def counts(self) -> dict[str, int]:
@@ -113,7 +112,7 @@ class Batch:
         if self.header.draft is None or self._jobs:
             raise JerbError("A batch is filled once. Start another with jerb.batch().")
         self._open = True
-        self._join([self.header])
+        self._join([self.header], ())
         return self
 
     def __exit__(
@@ -123,17 +122,24 @@ class Batch:
         traceback: TracebackType | None,
     ) -> None:
         self._open = False
-        jobs, self._jobs = self._jobs, [self.header]
+        jobs = [job for job in self._jobs if not (job.draft and job.draft.dropped)]
+        self._jobs = [self.header]
+        self.header.details.total = sum(job.record.batch == self.id for job in jobs)
         for job in jobs:
             if job.draft is not None:
                 job.draft.join = None
                 job.draft.holdup = "its batch raised an error" if error else "storing it failed"
         if error is None:
-            enqueue.submit(self._runtime, jobs, self._waiting_parents)
+            parents = [p for p in self._waiting_parents if not (p.draft and p.draft.dropped)]
+            enqueue.submit(self._runtime, jobs, parents)
         self._waiting_parents = []
 
-    def _join(self, jobs: Sequence[Job[Any]]) -> None:
+    def _join(self, jobs: Sequence[Job[Any]], parents: Sequence[Job[Any]]) -> None:
+        self._waiting_parents += [parent for parent in parents if parent.draft is not None]
+        database = self._runtime.hooks.database()
         for job in jobs:
+            if database is not None and len(jobs) == 1:
+                database.follow(job)
             if job.draft is not None:
                 job.draft.join = self._join
                 job.draft.holdup = "it waits for the end of its batch's `with` block"

@@ -12,7 +12,7 @@ from ..errors import EncodeError, JerbError, NotFound
 from ..ids import new_id
 from ..policy.outcomes import waiting_status
 from ..records import Record
-from . import storing
+from . import links, storing
 from .job import Job
 from .reading import resolve
 from .storing import Draft
@@ -36,7 +36,7 @@ def draft(
     """Check and encode a call. Nothing is stored yet."""
     function, given = target.job, target.overrides
     options = runtime.options(function)
-    details = Details()
+    details = Details(url_root=links.url_root(runtime.app))
     if given:
         options = replace(options, **given)
         # JSON writes an endless timeout as null.
@@ -63,10 +63,13 @@ def draft(
 
 
 def submit(runtime: Runtime, jobs: Sequence[Job[Any]], parents: Sequence[Job[Any]] = ()) -> None:
-    """Store the jobs together: now, or with a parent that is not stored yet."""
+    """Store the jobs together: now, with a parent's open batch, or with the app's transaction."""
     for parent in parents:
         if parent.draft is not None and parent.draft.join is not None:
-            return parent.draft.join(jobs)
+            return parent.draft.join(jobs, parents)
+    database = runtime.hooks.database()
+    if database is not None and database.defer(jobs, parents):
+        return
     if len(jobs) == 1 and jobs[0].draft is not None and jobs[0].draft.call is not None:
         storing.store_one(runtime, jobs[0])
     else:
@@ -75,8 +78,8 @@ def submit(runtime: Runtime, jobs: Sequence[Job[Any]], parents: Sequence[Job[Any
 
 def _check_parents(runtime: Runtime, parents: Sequence[Job[Any]]) -> None:
     for parent in parents:
-        if parent.draft is not None and parent.draft.join is None:
-            raise JerbError(f"The parent {parent.id} is not stored: {parent.draft.holdup}.")
+        if (draft := parent.draft) and (draft.dropped or not (draft.join or draft.ledger)):
+            raise JerbError(f"The parent {parent.id} is not stored: {draft.holdup}.")
     ids = [parent.id for parent in parents if parent.draft is None]
     found = resolve(runtime.store, ids, bodies=False)
     if missing := [id for id in ids if id not in found]:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from flask import Flask
+from flask import Flask, has_app_context
 
 from ..errors import ConfigError
 from ..log import logger
@@ -16,6 +18,7 @@ from ..settings import load_settings
 from ..stores import Store
 from ..stores.urls import open_store, open_store_beside
 from .clock import Clock
+from .hooks import Hooks
 
 if TYPE_CHECKING:
     from sqlalchemy import Engine
@@ -38,6 +41,11 @@ class Runtime:
         # By the value of TESTING, which may be set at any time.
         self._stores: dict[bool, tuple[Store, Clock]] = {}
         self._set_up: Store | None = None
+        earlier: Runtime | None = app.extensions.get("jerb")
+        self.hooks: Hooks = earlier.hooks if earlier else Hooks(self)
+        # A second Jerb for the app is about to be refused.
+        if earlier is None or earlier.registry is registry:
+            self.hooks.serve(self)
 
     @property
     def store(self) -> Store:
@@ -75,8 +83,27 @@ class Runtime:
         """The app's own Flask-SQLAlchemy engines, by bind key."""
         if (db := self.app.extensions.get("sqlalchemy")) is None:
             return {}
-        with self.app.app_context():
-            return dict(db.engines)
+        # `db.engines` needs an app context, whose end would run the app's teardown functions.
+        # A test fixture may have put connections in the engines' place.
+        return {key: bind.engine for key, bind in db._app_engines[self.app].items()}
+
+    def is_configured_in(self, engine: Engine) -> bool:
+        """Whether ``JERB_URL`` or ``JERB_STORE`` names this engine's database."""
+        return self._configured is not None and self._configured.lives_in(engine)
+
+    def is_locked_by_caller(self) -> bool:
+        """Whether a write to the store would wait for the caller's own ``db.session``."""
+        database = self.hooks.database()
+        return database is not None and database.holds_store_lock()
+
+    def import_jobs(self) -> None:
+        """Import the modules in ``JERB_IMPORTS``."""
+        for module in self.settings.imports:
+            try:
+                with nullcontext() if has_app_context() else self.app.app_context():
+                    importlib.import_module(module)
+            except ModuleNotFoundError as error:
+                raise ConfigError(f"JERB_IMPORTS: cannot import {module!r}: {error}") from error
 
     def _chosen(self) -> tuple[Store, Clock]:
         testing = self._configured is None and bool(self.app.config["TESTING"])

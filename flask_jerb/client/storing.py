@@ -13,13 +13,14 @@ from ..details import write_details
 from ..errors import StoreUnavailable
 from ..log import logger
 from ..options import Options
-from ..records import BATCH, HELD, Record
+from ..records import BATCH, FAILED, HELD, Record
 from . import twins, workflows
 from .job import Job
 from .reading import resolve
 
 if TYPE_CHECKING:
     from .runtime import Runtime
+    from .transactions.ledger import Ledger
 
 
 @dataclass(slots=True)
@@ -34,8 +35,12 @@ class Draft:
     unique_key: str | None = None
     #: Why it is not stored, for error messages.
     holdup: str = "storing it failed"
-    #: While it waits to be stored with others: adds more jobs to those.
-    join: Callable[[Sequence[Job[Any]]], None] | None = None
+    #: While its batch is open: adds more jobs, which have these parents, to the batch.
+    join: Callable[[Sequence[Job[Any]], Sequence[Job[Any]]], None] | None = None
+    #: The transaction that it waits for.
+    ledger: Ledger | None = None
+    #: Whether a rollback has taken it out of its open batch.
+    dropped: bool = False
 
 
 def store_one(runtime: Runtime, job: Job[Any]) -> None:
@@ -64,9 +69,9 @@ def store_all(runtime: Runtime, jobs: Sequence[Job[Any]]) -> None:
 def records_for(jobs: Sequence[Job[Any]]) -> list[Record]:
     """Records whose insert touches no other job: keys and parents are left for :func:`stored`."""
     for job in jobs:
-        _seal(job)
-        if job.details.key or job.details.after or job.details.after_finished:
-            job.record.status = HELD
+        record, details = _seal(job), job.details
+        if (details.key or details.after or details.after_finished) and record.status != FAILED:
+            record.status = HELD
     return [job.record for job in jobs]
 
 
@@ -85,14 +90,14 @@ def stored(runtime: Runtime, jobs: Sequence[Job[Any]]) -> None:
                 job.become(found.get(job.id, job.record))
     if signals.job_enqueued.receivers:
         for job in jobs:
-            if not job.duplicate and job.record.status != BATCH:
+            if not job.duplicate and job.record.status not in (BATCH, FAILED):
                 signals.job_enqueued.notify(runtime.app, job=job)
 
 
 def _seal(job: Job[Any]) -> Record:
     record, details, draft = job.record, job.details, job.draft
     if draft is not None and (call := draft.call) is not None:
-        if call.pending:
+        if call.pending and record.status != FAILED:
             call.resolve()
         record.payload = call.payload
         if draft.options.unique:

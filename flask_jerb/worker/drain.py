@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from ..client import gates, history, workflows
+from ..client.current import RunningJob
 from ..client.presence import PoolInfo
 from ..client.reading import write
 from ..errors import JobInterrupted, Retry, Snooze
 from ..ids import new_token
 from ..policy import outcomes
 from ..policy.shares import Shares
-from ..records import FAILED, Record
+from ..records import BLOCKED, CANCELLED, FAILED, Record
 from . import preflight, recovery, reporting
 from .attempt import Attempt, Timer
 from .heartbeat import Heartbeat, introduce, new_worker_id
@@ -27,60 +28,90 @@ if TYPE_CHECKING:
 _PREFIX = "drain-"
 
 
+class _Scribe(DirectScribe):
+    def save(self, job: RunningJob, patience: float | None) -> bool:
+        # What the job's own lock keeps out now is written with its outcome.
+        return job.runtime.is_locked_by_caller() or super().save(job, patience)
+
+
 def drain(runtime: Runtime, advance: float, raise_errors: bool) -> int:
     preflight.load_jobs(runtime)
     reporting.tag_log_records()
-    worker_id, clock, ran = _PREFIX + new_worker_id(), runtime.clock, 0
+    worker_id, clock = _PREFIX + new_worker_id(), runtime.clock
     skipped, recorder = clock.skipped, history.Recorder(runtime)
-    try:
-        with _as_worker(runtime, worker_id):
-            for record in _claims(runtime, worker_id, skipped + advance):
-                ran += _run(runtime, recorder, record, raise_errors)
-    finally:
-        clock.skipped = skipped
-        recorder.flush()
-    return ran
+    with _beside_caller(runtime) as check, _as_worker(runtime, worker_id):
+        try:
+            claims = _claims(runtime, worker_id, skipped + advance, check)
+            return sum(_run(runtime, recorder, record, raise_errors) for record in claims)
+        finally:
+            clock.skipped = skipped
+            recorder.flush()
 
 
-def _claims(runtime: Runtime, worker_id: str, most_skipped: float) -> Iterator[Record]:
-    store, clock, shares = runtime.store, runtime.clock, Shares(runtime.settings.queues)
+def _claims(
+    runtime: Runtime, worker_id: str, most_skipped: float, check: Callable[[], None]
+) -> Iterator[Record]:
+    shares = Shares(runtime.settings.queues)
     workflows.advance(runtime)
-    while True:
-        outlook = store.promote(runtime.now(), 1000)
-        if outlook.queues:
-            wants = shares.divide(1, outlook.queues)
-            yield from store.exchange([], wants, new_token(worker_id), runtime.now()).claimed
-        elif not workflows.advance(runtime):
-            times = [*gates.refill(runtime).values()]
-            if (outlook := store.promote(runtime.now(), 1000)).queues:
-                continue
-            times += [] if outlook.next_due is None else [outlook.next_due]
-            if not times:
-                return
-            # Skipping just to the next job keeps retries and snoozes in their true order.
-            gap = max(min(times) - runtime.now(), 0.0)
-            if clock.skipped + gap > most_skipped:
-                return
-            clock.skipped += gap
+    while queues := _next_queues(runtime, most_skipped):
+        check()
+        wants = shares.divide(1, queues)
+        yield from runtime.store.exchange([], wants, new_token(worker_id), runtime.now()).claimed
+
+
+def _next_queues(runtime: Runtime, most_skipped: float) -> Sequence[str]:
+    """The queues with a ready job, after skipping as little time as that takes."""
+    store, clock = runtime.store, runtime.clock
+    while not (queues := store.promote(runtime.now(), 1000).queues):
+        if workflows.advance(runtime):
+            continue
+        openings = gates.refill(runtime).values()
+        queues, next_due = store.promote(runtime.now(), 1000)
+        times = [time for time in (*openings, next_due) if time is not None]
+        if queues or not times:
+            break
+        # Skipping just to the next job keeps retries and snoozes in their true order.
+        gap = max(min(times) - runtime.now(), 0.0)
+        if clock.skipped + gap > most_skipped:
+            break
+        clock.skipped += gap
+    return queues
 
 
 def _run(runtime: Runtime, recorder: history.Recorder, record: Record, raise_errors: bool) -> bool:
-    """Say whether the job's function was there to be run."""
-    attempt = Attempt(runtime, record, DirectScribe(), Timer())
-    attempt.run()
-    error = attempt.error
-    if isinstance(error, KeyboardInterrupt) and raise_errors:
+    """Say whether the claim led to an attempt."""
+    attempt = Attempt(runtime, record, _Scribe(), Timer())
+    try:
+        attempt.run()
+        if isinstance(attempt.error, KeyboardInterrupt):
+            raise attempt.error
+    except KeyboardInterrupt:
         write(runtime.store, [outcomes.handed_back(record)])
-        raise error
-    if runtime.store.exchange([attempt.outcome], {}, "", 0.0).watched:
+        raise
+    outcome, error = attempt.outcome, attempt.error or _left_waiting(attempt)
+    if runtime.store.exchange([outcome], {}, "", 0.0).watched:
         workflows.wake(runtime)
-    recorder.add([(record, attempt.outcome)])
-    steered = (
-        isinstance(error, Retry | Snooze | JobInterrupted) and attempt.outcome.status != FAILED
-    )
+    recorder.add([(record, outcome)])
+    steered = isinstance(error, Retry | Snooze | JobInterrupted) and outcome.status != FAILED
     if error is not None and raise_errors and not steered:
         raise error
-    return attempt.function is not None
+    return attempt.function is not None and outcome.status not in (BLOCKED, CANCELLED)
+
+
+def _left_waiting(attempt: Attempt) -> Exception | None:
+    if attempt.runtime.hooks.database() is None:
+        return None
+    from ..client.transactions.endings import unraised
+
+    return unraised.pop(attempt.job, None)
+
+
+def _beside_caller(runtime: Runtime) -> contextlib.AbstractContextManager[Callable[[], None]]:
+    if (database := runtime.hooks.database()) is None:
+        return contextlib.nullcontext(lambda: None)
+    from ..client.transactions.caller import set_aside
+
+    return set_aside(database)
 
 
 @contextlib.contextmanager

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -24,12 +23,7 @@ _LISTED = 12
 
 def load_jobs(runtime: Runtime) -> None:
     """Import ``JERB_IMPORTS``, and refuse settings that name a job that nothing registers."""
-    for module in runtime.settings.imports:
-        try:
-            with runtime.app.app_context():
-                importlib.import_module(module)
-        except ModuleNotFoundError as error:
-            raise ConfigError(f"JERB_IMPORTS: cannot import {module!r}: {error}") from error
+    runtime.import_jobs()
     for name in runtime.settings.jobs:
         if name not in list(runtime.registry):
             hint = nearest(name, runtime.registry) if runtime.registry else "Check JERB_IMPORTS."

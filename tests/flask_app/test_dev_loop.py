@@ -1,0 +1,112 @@
+import os
+import signal
+import sys
+
+import pytest
+import requests
+
+from tests.support.processes import is_alive
+from tests.support.servers.base import free_port
+from tests.support.waiting import wait_until
+
+APP = """
+    @jerb.job
+    def version():
+        log("ran", version={version!r})
+
+    @app.post("/")
+    def index():
+        version.delay()
+        return {version!r}
+
+    signals.worker_started.connect(started := lambda app: log({version!r}))
+"""
+FACTORY = """
+    del app.extensions["jerb"]
+    jerb, config = Jerb(), app.config
+
+    def create_app(word="default"):
+        made = Flask(__name__)
+        made.config.update(config, WORD=word)
+        jerb.init_app(made)
+        return made
+
+    @jerb.job
+    def speak():
+        from flask import current_app
+        return current_app.config["WORD"]
+
+    app = create_app()
+"""
+MANAGE = """
+from flask.cli import FlaskGroup
+from shop import create_app
+
+FlaskGroup(create_app=lambda: create_app("named"))()
+"""
+NAME = "shop:create_app('named')"
+
+
+def post(port):
+    try:
+        return requests.post(f"http://127.0.0.1:{port}", timeout=30).text
+    except requests.ConnectionError:
+        return None
+
+
+def break_app(folder):
+    (folder.folder / "app.py").write_text("def broken(:\n")
+
+
+def assert_all_end(command, send):
+    family = command.children()
+    send()
+    wait_until(lambda: not any(map(is_alive, family)), 60, "every child to end")
+
+
+def test_dev_survives_syntax_errors_and_stops_on_ctrl_c(folder):
+    break_app(folder)
+    port = free_port()
+    dev = folder.flask("jerb", "dev", "--port", str(port))
+    dev.says("The worker has stopped")
+    dev.says("The web server has stopped")
+    assert "SyntaxError" in dev.output
+    for count, version in enumerate(["one", "second"], 1):
+        folder.write(APP.format(version=version))
+        folder.wait_for(version)
+        wait_until(lambda: post(port) == version, 60)  # noqa: B023
+        wait_until(lambda: folder.events("ran")[-1:], 60)
+        wait_until(lambda: folder.events("ran")[-1]["version"] == version, 60)  # noqa: B023
+        if count == 1:
+            break_app(folder)
+            wait_until(lambda: dev.output.count("The worker has stopped") >= 2, 60)
+    assert_all_end(dev, lambda: os.killpg(dev.pid, signal.SIGINT))
+    assert dev.wait() == 0
+    assert "KeyboardInterrupt" not in dev.output
+
+
+def test_a_reloading_worker_runs_new_code_and_leaves_no_orphan_when_killed(folder):
+    folder.write(APP.format(version="one"))
+    worker = folder.worker("--reload", "--queues", "default")
+    folder.wait_for("one")
+    module = folder.write(APP.format(version="second"))
+    folder.wait_for("second")
+    module.version.delay()
+    assert folder.wait_for("ran")[0]["version"] == "second"
+    assert_all_end(worker, worker.process.kill)
+
+
+@pytest.mark.parametrize("way", ["--app", "FLASK_APP", ".flaskenv", "--env-file", "script"])
+def test_every_way_of_naming_the_app_works(folder, way):
+    job = folder.write(FACTORY, name="shop").speak.delay()
+    (folder.folder / "manage.py").write_text(MANAGE)
+    (folder.folder / (way if way == ".flaskenv" else "named.env")).write_text(f'FLASK_APP="{NAME}"')
+    program = {
+        "--app": ["-m", "flask", "--app", NAME],
+        "--env-file": ["-m", "flask", "--env-file", "named.env"],
+        "script": ["manage.py"],
+    }.get(way, ["-m", "flask"])
+    env = {"FLASK_APP": NAME} if way == "FLASK_APP" else {}
+    worker = folder.spawn(sys.executable, *program, "jerb", "worker", "--reload", env=env)
+    assert job.wait(60) == "named"
+    assert worker.stop() == 0

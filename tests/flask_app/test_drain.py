@@ -1,0 +1,149 @@
+import pytest
+import sqlalchemy as sa
+from flask import Flask, current_app, g, has_request_context
+from sqlalchemy.orm import scoped_session, sessionmaker
+
+from flask_jerb import Jerb, JerbError, Rate, current_job
+from tests.support.project import close_app
+
+
+def add_rename(site):
+    @site.jerb.job
+    def rename(user, name):
+        user.name = name
+        site.db.session.commit()
+
+    return rename
+
+
+def test_one_jerb_serves_two_apps_even_inside_a_request(app, tmp_path):
+    jerb, other = Jerb(app), Flask("other")
+    other.config["JERB_URL"] = f"sqlite:///{tmp_path}/other.sqlite"
+    jerb.init_app(other)
+
+    @jerb.job
+    def where():
+        return current_app.name, has_request_context(), g.get("secret")
+
+    with app.test_request_context():
+        g.secret, ours = 1, where.delay()
+        with other.app_context():
+            theirs = where.delay()
+            assert jerb.drain() == 1
+        assert jerb.jobs("ready") == [ours]
+        assert jerb.drain() == 1
+    assert (ours.wait(), theirs.wait()) == (("test", False, None), ("other", False, None))
+    with pytest.raises(JerbError, match="several apps"):
+        where.delay()
+    close_app(other)
+
+
+def test_the_callers_models_stay_attached_and_show_what_jobs_wrote(site):
+    rename = add_rename(site)
+    with site.app.test_request_context():
+        ada, bob = site.add("ada"), site.add("bob")
+        site.db.session.commit()
+        assert ada.name == "ada"
+        rename.delay(ada, "eve")
+        site.jerb.drain()
+        assert ada in site.db.session
+        assert ada.name == "eve"
+        bob.name = "unsaved"
+        site.jerb.drain()
+        assert bob.name == "unsaved"
+
+
+def test_in_memory_the_callers_flushed_rows_are_neither_committed_nor_lost(test_site):
+    site = test_site
+    with site.app.app_context():
+        site.note.delay("due")
+        site.add("ada", flush=True)
+        with pytest.raises(JerbError, match="Commit or roll back"):
+            site.jerb.drain()
+        site.db.session.commit()
+        assert site.jerb.drain() == 1
+    assert site.names() == ["ada"]
+
+
+def test_each_app_under_testing_has_its_own_jobs_unless_a_url_is_given(make_site, tmp_path):
+    first, second = make_site(), make_site(TESTING=True)
+    first.app.testing = True
+    first.note.delay(1)
+    assert (len(first.jerb.jobs()), second.jerb.jobs()) == (1, [])
+    assert not (tmp_path / "instance" / "jerb.sqlite").exists()
+    url = f"sqlite:///{tmp_path}/jobs.sqlite"
+    make_site(TESTING=True, JERB_URL=url).note.delay(1)
+    assert len(make_site(JERB_URL=url).jerb.jobs()) == 1
+
+
+@pytest.mark.stores("postgresql", "mariadb")
+@pytest.mark.parametrize("recipe", ["engines", "session"])
+def test_a_fixture_that_rolls_back_each_test_keeps_working(make_site, backend, recipe):
+    for _ in range(2):
+        config = {"SQLALCHEMY_DATABASE_URI": backend.url, "JERB_NAMESPACE": backend.namespace}
+        site = make_site(TESTING=True, **config)
+        rename, db = add_rename(site), site.db
+        with site.app.app_context(), db.engine.connect() as connection:
+            outer = connection.begin()
+            if recipe == "engines":
+                db.engines[None] = connection
+            else:
+                factory = sessionmaker(connection, join_transaction_mode="create_savepoint")
+                db.session = scoped_session(factory)
+            assert site.jerb.jobs() == []
+            assert db.session.scalar(sa.select(sa.func.count(site.User.id))) == 0
+            rename.delay(ada := site.add("ada"), "eve")
+            db.session.commit()
+            assert ada.name == "ada"
+            site.note.delay("after a read")
+            assert site.jerb.drain() == 2
+            assert ada.name == "eve"
+            db.session.remove()
+            outer.rollback()
+
+
+def test_only_attempts_are_counted(test_site):
+    jerb = test_site.jerb
+    limited = jerb.job(name="limited", rate=Rate(1, per=60))(lambda: None)
+    limited.delay(), limited.delay()
+    expired = test_site.note.using(expires=1e-6).delay(1)
+    assert jerb.drain() == 1
+    assert expired.refresh().status == "cancelled"
+    assert jerb.drain(advance=120) == 1
+
+
+@pytest.mark.parametrize("raise_errors", [True, False])
+def test_ctrl_c_stops_the_drain_and_hands_the_job_back(test_site, raise_errors):
+    @test_site.jerb.job
+    def interrupted():
+        raise KeyboardInterrupt
+
+    job = interrupted.delay()
+    with pytest.raises(KeyboardInterrupt):
+        test_site.jerb.drain(raise_errors=raise_errors)
+    assert (job.refresh().status, job.attempt) == ("ready", 0)
+
+
+@pytest.mark.stores("sqlite")
+def test_a_checkpoint_does_not_wait_for_the_jobs_own_lock(site):
+    @site.jerb.job(backoff=1)
+    def resume():
+        if current_job.checkpoint is None:
+            site.add("ada", flush=True)
+            current_job.save_checkpoint("half")
+            raise ValueError
+        return current_job.checkpoint
+
+    job = resume.delay()
+    site.jerb.drain(advance=5, raise_errors=False)
+    assert (job.wait(0), [error.type for error in job.errors]) == ("half", ["ValueError"])
+
+
+def test_a_view_finds_a_job_from_jerb_imports_by_name(folder, monkeypatch):
+    monkeypatch.syspath_prepend(folder.folder)
+    (folder.folder / "imported_jobs.py").write_text(
+        "from app import jerb\n@jerb.job\ndef hidden(): return 7\n"
+    )
+    module = folder.write("", JERB_IMPORTS=["imported_jobs"])
+    module.app.add_url_rule("/", "index", lambda: module.jerb.registry["hidden"].delay().name)
+    assert module.app.test_client().get("/").text == "hidden"
