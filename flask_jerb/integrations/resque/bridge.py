@@ -15,7 +15,7 @@ from ...stores import Swap
 from ...worker.outages import Outages
 from .ledger import Entry, Ledger
 from .payloads import read_call
-from .room import Room
+from .room import Room, Slots
 from .roster import Roster
 from .server import Server
 from .transfers import Transfers
@@ -37,15 +37,12 @@ class Bridge:
         assert setting is not None
         self._runtime = runtime
         self._worker_id = worker_id
-        self._free = room
+        self._slots = Slots(runtime, room)
         self._patterns = setting.queues
         self._server = Server(setting)
         self._roster = Roster(self._server, setting.queues, runtime.settings.lease)
         self._ledger = Ledger(self._server, os.urandom(8).hex())
         self._transfers = Transfers(runtime, self._ledger, self._roster.id)
-        # Nothing runs yet, so every slot is free.
-        queues = {runtime.options(function).queue for function in runtime.registry.values()}
-        self._sizes = {queue: room(queue) for queue in queues}
         #: For a Resque queue whose first job found no room: its Jerb queue, and until when.
         self._stuck: dict[str, tuple[str, float]] = {}
         self._next_name_check = 0.0
@@ -66,9 +63,10 @@ class Bridge:
             self._check_name()
             self._transfers.follow()
             adoptable, unstored, sources = self._ledger.look(self._sources())
-            return bool(adoptable or unstored or self._choose(sources, self._sizes))
+            return bool(adoptable or unstored or self._choose(sources, self._slots.sizes))
 
     def close(self) -> None:
+        self._slots.stop_counting()
         if self._patterns:
             with self._outages:
                 self._roster.leave()
@@ -86,12 +84,12 @@ class Bridge:
         if adoptable:
             transfers.adopt()
         moved = transfers.follow()
+        if not sources:
+            self._slots.stop_counting()
         # Adopted jobs need room too, so they come first.
-        if sources and not adoptable:
-            free = {queue: self._free(queue) for queue in self._sizes}
-            if entries := self._choose(sources, free):
-                transfers.finish(self._ledger.take(entries[0].source, entries))
-                return True
+        elif not adoptable and (entries := self._choose(sources, self._slots.free())):
+            transfers.finish(self._ledger.take(entries[0].source, entries))
+            return True
         return moved or bool(adoptable)
 
     def _choose(self, sources: Sequence[str], free: Mapping[str, int]) -> list[Entry]:
@@ -100,7 +98,7 @@ class Bridge:
         if not sources or not most:
             return []
         followed = self._transfers.followed.values()
-        room = Room(self._runtime, self._worker_id, self._sizes, free, followed)
+        room = Room(self._runtime, self._worker_id, self._slots, free, followed)
         for source in sources:
             stuck_on, until = self._stuck.get(source, ("", 0.0))
             if time.monotonic() < until and not room.allows(source, stuck_on):

@@ -3,41 +3,82 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
+from ... import signals
 from ...ids import owner_of
 from ...records import BLOCKED, HELD, READY, RUNNING
 from ...stores import PAUSED
 from .ledger import Entry
 
 if TYPE_CHECKING:
+    from ...client.job import Job
     from ...client.runtime import Runtime
 
 
-class Room:
-    """Free slots, less the jobs that were taken and have not started.
+class Slots:
+    """This process's slots, by the Jerb queue that they serve. Made while all are free."""
 
-    ``sizes`` and ``free`` count the slots that serve each Jerb queue.
-    """
+    def __init__(self, runtime: Runtime, room: Callable[[str], int]) -> None:
+        self._runtime = runtime
+        self._room = room
+        queues = {runtime.options(function).queue for function in runtime.registry.values()}
+        self.sizes = {queue: size for queue in queues if (size := room(queue))}
+        #: For each pool that was full at the last look, the jobs that have started there since.
+        self._starts: dict[str, int] = {}
+
+    def pool(self, queue: str) -> str:
+        return queue if queue in self._runtime.settings.workers else ""
+
+    def free(self) -> dict[str, int]:
+        """While Jerb has a backlog, a slot is refilled before it can be seen free.
+
+        So that Resque is not starved, it gets one turn whenever all of a pool has turned over.
+        """
+        free, starts = {}, {}
+        for queue, size in self.sizes.items():
+            started = self._starts.get(pool := self.pool(queue), 0)
+            free[queue] = self._room(queue) or int(started > size)
+            if not free[queue]:
+                starts[pool] = started
+        if starts and not self._starts:
+            signals.job_started.connect(self._count, self._runtime.app)
+        elif not starts:
+            self.stop_counting()
+        self._starts = starts
+        return free
+
+    def stop_counting(self) -> None:
+        if self._starts:
+            self._starts = {}
+            signals.job_started.disconnect(self._count)
+
+    def _count(self, app: object, job: Job[Any]) -> None:
+        if (pool := self.pool(job.queue)) in self._starts:
+            self._starts[pool] += 1
+
+
+class Room:
+    """Free slots, less the jobs that were taken and have not started."""
 
     def __init__(
         self,
         runtime: Runtime,
         worker_id: str,
-        sizes: Mapping[str, int],
+        slots: Slots,
         free: Mapping[str, int],
         followed: Iterable[Entry],
     ) -> None:
-        self._dedicated = runtime.settings.workers
+        self._pool = slots.pool
         self._paused = {cell.name for cell in runtime.store.read_cells([PAUSED])}
-        self._sizes, self._free = sizes, free
+        self._sizes, self._free = slots.sizes, free
         self._running: Counter[str] = Counter()
         self._ready: Counter[str] = Counter()
         # A job that is held back needs no slot yet, so it only stops its own Resque queue.
         self._held_back: Counter[tuple[str, str]] = Counter()
         for entry in followed:
-            if (record := entry.record) is None or not sizes.get(record.queue):
+            if (record := entry.record) is None or record.queue not in slots.sizes:
                 continue
             pool = self._pool(record.queue)
             if record.status == RUNNING:
@@ -56,6 +97,3 @@ class Room:
 
     def reserve(self, queue: str) -> None:
         self._ready[self._pool(queue)] += 1
-
-    def _pool(self, queue: str) -> str:
-        return queue if queue in self._dedicated else ""
