@@ -1,1 +1,80 @@
-"""Commands."""
+"""``flask jerb jobs`` and ``flask jerb show``."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import islice
+
+import click
+
+from ..client.insight import search, views
+from ..client.reading import FULL_PAGE
+from ..client.runtime import Runtime
+from ..records import Record
+from . import acting, describing, enqueue  # noqa: F401
+from .group import jerb, load_runtime
+from .inputs import filter_options, read_filter
+from .output import json_option, print_json, print_table
+
+
+@jerb.command()
+@filter_options
+@click.option(
+    "--limit",
+    type=click.IntRange(1, 2**31),
+    default=50,
+    metavar="N",
+    show_default=True,
+    help="List at most this many.",
+)
+@click.option("--all", "unlimited", is_flag=True, help="List all that match.")
+@click.option("--ids", "only_ids", is_flag=True, help="Print only the ids.")
+@json_option
+def jobs(
+    limit: int, unlimited: bool, only_ids: bool, as_json: bool, **given: tuple[str, ...]
+) -> None:
+    """List jobs, latest first."""
+    matching, runtime = read_filter(given), load_runtime()
+    found = _records(runtime, matching, FULL_PAGE if unlimited else min(limit + 1, FULL_PAGE))
+    listed = islice(found, None if unlimited else limit)
+    if as_json:
+        print_json([r.id if only_ids else views.summary(runtime, r) for r in listed])
+    elif only_ids:
+        click.echo("".join(f"{record.id}\n" for record in listed), nl=False)
+    else:
+        print_table(
+            ["id", "name", "queue", "status", "attempt", "time", "arguments", "note"],
+            (_row(views.summary(runtime, record)) for record in listed),
+            empty="No job matches." if any(given.values()) else "There are no jobs.",
+        )
+    if next(found, None):
+        click.echo(f"There are more than these {limit:,}. Use --limit or --all.", err=True)
+
+
+@jerb.command()
+@click.argument("id")
+@json_option
+def show(id: str, as_json: bool) -> None:
+    """Show one job, with its result and errors."""
+    runtime = load_runtime()
+    job = views.detail(runtime, views.find(runtime, id))
+    (print_json if as_json else describing.print_job)(job)
+
+
+def _records(runtime: Runtime, matching: search.Filter, size: int) -> Iterator[Record]:
+    cursor = None
+    while True:
+        records, cursor = search.page(runtime, matching, size, cursor)
+        yield from records
+        if cursor is None:
+            return
+
+
+def _row(job: describing.View) -> list[object]:
+    running = job["status"] == "running"
+    return [
+        *(job[key] for key in ("id", "name", "queue", "status", "attempt")),
+        describing.moment(job["started_at"] if running else job["finished_at"] or job["due_at"]),
+        describing.clip(describing.arguments(job), 40),
+        describing.clip(describing.progress(job) if running else job["reason"], 60),
+    ]

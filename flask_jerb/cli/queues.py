@@ -1,1 +1,159 @@
-"""Commands."""
+"""``flask jerb status``, ``pause`` and ``resume``."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from ..client import counting, inspection
+from ..client.insight import failures, health, metrics, views
+from ..client.insight.wording import plural, span
+from ..client.runtime import Runtime
+from ..errors import NotFound, StoreUnavailable
+from ..parsing import nearest, read_name
+from ..records import Status
+from . import describing
+from .group import jerb, load_runtime
+from .inputs import usage_errors
+from .output import as_text, json_option, print_json, print_table
+
+_COLORS = {"healthy": "green", "degraded": "yellow", "unhealthy": "red"}
+_LISTED_FAILURES = 10
+
+
+@jerb.command()
+@click.option("--strict", is_flag=True, help="Exit with 1 when degraded, too.")
+@json_option
+def status(strict: bool, as_json: bool) -> None:
+    """Show health, queues, workers and failures."""
+    report = _report(load_runtime())
+    (print_json if as_json else _print_report)(report)
+    if report["status"] == "unhealthy" or (strict and report["status"] != "healthy"):
+        raise click.exceptions.Exit(1)
+
+
+@jerb.command()
+@click.argument("queues", nargs=-1)
+@click.option("--all", "everything", is_flag=True, help="Every queue that exists now.")
+@click.option("--force", is_flag=True, help="Even a queue that does not exist yet.")
+@json_option
+def pause(queues: tuple[str, ...], everything: bool, force: bool, as_json: bool) -> None:
+    """Stop workers from starting jobs in these queues."""
+    _set_paused(queues, everything, as_json, paused=True, force=force)
+
+
+@jerb.command()
+@click.argument("queues", nargs=-1)
+@click.option("--all", "everything", is_flag=True, help="Every paused queue.")
+@json_option
+def resume(queues: tuple[str, ...], everything: bool, as_json: bool) -> None:
+    """Let paused queues run again."""
+    _set_paused(queues, everything, as_json, paused=False, force=False)
+
+
+def _set_paused(
+    given: tuple[str, ...], everything: bool, as_json: bool, *, paused: bool, force: bool
+) -> None:
+    from ..worker.preflight import load_jobs
+
+    if bool(given) == everything:
+        raise click.UsageError("Give either the names of queues, or --all.")
+    runtime = load_runtime()
+    with usage_errors():
+        names = list(dict.fromkeys(read_name(name, "A queue") for name in given))
+    known = {queue.name: queue.paused for queue in inspection.queues(runtime)}
+    if (everything and paused) or not known.keys() >= set(names):
+        load_jobs(runtime)
+        known = {queue.name: queue.paused for queue in inspection.queues(runtime)}
+    if everything:
+        names = [name for name in known if paused or known[name]]
+    # A misspelt name must not look like a queue that has been stopped.
+    if not force and (unknown := [name for name in names if name not in known]):
+        hint = nearest(unknown[0], known) if known else "There are none yet."
+        forcing = " Pass --force to pause it ahead of its first job." if paused else ""
+        raise NotFound(f"No queue is named {unknown[0]!r}. {hint}{forcing}")
+    for name in names:
+        inspection.set_paused(runtime, name, paused)
+    done = "paused" if paused else "resumed"
+    if as_json:
+        return print_json({done: names})
+    click.echo(f"{done.capitalize()} {', '.join(map(as_text, names)) or 'no queue'}.")
+
+
+def _report(runtime: Runtime) -> dict[str, Any]:
+    try:
+        counts = counting.counts(runtime)
+        return health.check(runtime, counts) | {
+            "store": runtime.store.describe(),
+            "counts": counting.by_status(counts),
+            "queues": [views.queue(queue) for queue in inspection.queues(runtime, counts)],
+            "processes": [views.worker(worker) for worker in inspection.workers(runtime)],
+            "last_hour": metrics.summary(runtime, "hour", counts),
+            "failures": failures.groups(runtime, counts),
+        }
+    except StoreUnavailable:
+        return health.check(runtime) | {"store": runtime.unopened_store.describe()}
+
+
+def _print_report(report: dict[str, Any]) -> None:
+    click.secho(report["status"].capitalize(), fg=_COLORS[report["status"]], bold=True)
+    for reason in report["reasons"]:
+        click.echo(f"  {as_text(reason['message'])}")
+    click.echo(f"\nStore      {as_text(report['store'])}")
+    if "queues" not in report:
+        return
+    click.echo(f"Jobs       {describing.tally(report['counts']) or 'none'}")
+    click.echo(f"Last hour  {_last_hour(report['last_hour'])}")
+    statuses = [status.value for status in Status]
+    _section(
+        ["queue", "state", "oldest", *statuses],
+        [
+            [
+                q["name"],
+                "paused" if q["paused"] else "active",
+                span(q["latency"]) * bool(q["depth"]),
+            ]
+            + [f"{q['counts'][status]:,}" for status in statuses]
+            for q in report["queues"]
+        ],
+    )
+    _section(
+        ["worker", "pid", "running", "slots", "memory", "started"],
+        [
+            [
+                *(w[key] for key in ("host", "pid", "running", "slots")),
+                f"{w['memory'] >> 20} MB",
+                describing.moment(w["started_at"]),
+            ]
+            for w in report["processes"]
+        ],
+    )
+    _section(
+        ["failing job", "exception", "status", "count", "latest"],
+        [
+            [
+                *(g[key] for key in ("name", "exception", "status")),
+                f"{'' if g['exact'] else '~'}{g['count']:,}",
+                g["example"] and g["example"]["id"],
+            ]
+            for g in report["failures"][:_LISTED_FAILURES]
+        ],
+    )
+    if more := report["failures"][_LISTED_FAILURES:]:
+        click.echo(f"and {len(more):,} more, which --json lists")
+
+
+def _last_hour(figures: dict[str, Any]) -> str:
+    if not figures["attempts"]:
+        return "no attempts"
+    return (
+        f"{plural(figures['attempts'], 'attempt')}, {figures['success_rate']:.1%} succeeded,"
+        f" {span(figures['mean_duration'])} on average"
+    )
+
+
+def _section(headers: list[str], rows: list[list[Any]]) -> None:
+    if rows:
+        click.echo()
+        print_table(headers, rows)

@@ -1,0 +1,162 @@
+"""``flask jerb retry``, ``cancel``, ``delete`` and ``cleanup``."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import click
+
+from ..client import counting, inspection, retention
+from ..client.insight import bulk, search
+from ..client.insight.wording import plural, span
+from ..client.reading import FULL_PAGE, chunks, resolve
+from ..client.runtime import Runtime
+from ..errors import JerbError
+from ..ids import read_id
+from ..parsing import show
+from ..records import BATCH, FINISHED, SUCCEEDED
+from .group import jerb, load_runtime
+from .inputs import filter_options, read_duration, read_filter, read_option, usage_errors
+from .output import as_text, json_option, print_json
+
+_yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
+
+
+class Action(NamedTuple):
+    name: str
+    past: str
+    #: What a filter without ``--status`` applies to.
+    statuses: str
+    help: str
+
+
+def _define(action: Action) -> None:
+    @jerb.command(action.name, help=f"{action.help}\n\nGive ids, - to read them, or a filter.")
+    @click.argument("ids", nargs=-1)
+    @filter_options
+    @click.option("--all", "everything", is_flag=True, help="Go ahead with no other filter.")
+    @_yes_option
+    @json_option
+    def command(
+        ids: tuple[str, ...], everything: bool, yes: bool, as_json: bool, **given: tuple[str, ...]
+    ) -> None:
+        if bool(ids) == (everything or any(given.values())):
+            raise click.UsageError("Give either ids, or a filter such as --status or --all.")
+        problems: dict[str, str] = {}
+        if ids:
+            words = sys.stdin.read() if ids == ("-",) else " ".join(ids)
+            matched, changed, problems = _by_id(action, words.replace(",", " ").split())
+        else:
+            matched, changed = _by_filter(action, read_filter(given, action.statuses), yes)
+        if as_json:
+            print_json({"matched": matched, "changed": changed, "problems": problems})
+        else:
+            others = f" {matched - changed:,} needed no change." if matched > changed else ""
+            click.echo(f"{action.past} {plural(changed, 'job')}.{others}")
+        if problems:
+            raise JerbError("\n".join(problems.values()))
+
+
+_define(Action("retry", "Retried", "failed,retrying", "Run failed or waiting jobs now."))
+_define(
+    Action(
+        "cancel",
+        "Cancelled",
+        "scheduled,ready,blocked,running,retrying",
+        "Cancel jobs, even running ones.",
+    )
+)
+_define(Action("delete", "Deleted", "", "Remove jobs, stopping those that run."))
+
+
+@jerb.command()
+@read_option(
+    "--older-than",
+    reader=read_duration,
+    default="24h",
+    metavar="DURATION",
+    show_default=True,
+    help="Remove jobs that finished longer ago.",
+)
+@click.option("--status", metavar="A,B", multiple=True, help="Only jobs that ended this way.")
+@_yes_option
+@json_option
+def cleanup(older_than: float, status: tuple[str, ...], yes: bool, as_json: bool) -> None:
+    """Remove old finished jobs, failed ones included."""
+    with usage_errors():
+        statuses = inspection.read_statuses(",".join(status) if status else FINISHED)
+    runtime = load_runtime()
+    # Nobody is there to answer when cron runs it.
+    if not yes and sys.stdin.isatty():
+        _confirm(f"Remove the {', '.join(statuses)} jobs older than {span(older_than)}?")
+    most = sum(count.total for count in counting.counts(runtime) if count.status in statuses)
+    with usage_errors():
+        _, removed = _work(((n, n) for n in retention.cleanup(runtime, older_than, statuses)), most)
+    if as_json:
+        return print_json({"removed_count": removed})
+    click.echo(f"Removed {plural(removed, 'job')}.")
+
+
+def _by_id(action: Action, words: Sequence[str]) -> tuple[int, int, dict[str, str]]:
+    runtime = load_runtime()
+    records = resolve(runtime.store, [id for id in map(read_id, words) if id], bodies=False)
+    ids, problems = set(), {}
+    for word in words:
+        if (record := records.get(read_id(word) or "")) is None:
+            problems[word] = f"No job has the id {show(word)}. It may have been removed."
+        elif record.status == BATCH:
+            problems[word] = f"{record.id} is a batch. Use --batch for its members."
+        elif record.status == SUCCEEDED and action.name == "cancel":
+            problems[word] = f"{record.id} has already succeeded."
+        else:
+            ids.add(record.id)
+    act = bulk.ACTIONS[action.name]
+    # Ids sort by time, so parents come before their children.
+    steps = ((len(chunk), act(runtime, chunk)) for chunk in chunks(sorted(ids), FULL_PAGE))
+    matched, changed = _work(steps, len(ids))
+    counting.forget(runtime)
+    return matched, changed, problems
+
+
+def _by_filter(action: Action, matching: search.Filter, yes: bool) -> tuple[int, int]:
+    runtime = load_runtime()
+    total = _count(runtime, matching)
+    # Running finished work again can do as much harm as deleting it.
+    if not yes and (action.name != "retry" or SUCCEEDED in matching.query.statuses):
+        if not total:
+            return 0, 0
+        _confirm(f"{action.name.capitalize()} {plural(total, 'job')}?")
+    steps = bulk.steps(runtime, action.name, matching)
+    return _work(((step.matched, step.changed) for step in steps), total)
+
+
+def _count(runtime: Runtime, matching: search.Filter) -> int:
+    total = search.total(matching, counting.recount(runtime))
+    if total is None:
+        return sum(sum(map(matching.admits, page)) for page in search.scan(runtime, matching, None))
+    return total
+
+
+def _confirm(question: str) -> None:
+    try:
+        click.confirm(as_text(question), abort=True, err=True)
+    except click.Abort:
+        raise JerbError("Nothing was changed. Pass --yes to go ahead unasked.") from None
+
+
+def _work(steps: Iterable[tuple[int, int]], total: int) -> tuple[int, int]:
+    """Add up how many jobs were met and changed, with a bar if someone is there to see it."""
+    if total <= FULL_PAGE or not sys.stderr.isatty():
+        return _add_up(steps, lambda count: None)
+    with click.progressbar(length=total, show_pos=True, show_percent=True, file=sys.stderr) as bar:
+        return _add_up(steps, bar.update)
+
+
+def _add_up(steps: Iterable[tuple[int, int]], advance: Callable[[int], None]) -> tuple[int, int]:
+    all_met = all_changed = 0
+    for met, changed in steps:
+        all_met, all_changed = all_met + met, all_changed + changed
+        advance(met)
+    return all_met, all_changed

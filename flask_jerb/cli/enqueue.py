@@ -1,0 +1,115 @@
+"""``flask jerb enqueue``."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+import click
+import msgspec
+
+from ..client.insight import views
+from ..client.job import Job
+from ..errors import ConfigError, DecodeError, JerbError, JobFailed
+from ..options import CallOptions
+from . import describing
+from .arguments import read_call
+from .group import jerb, load_runtime
+from .inputs import read_duration, read_option, read_time, usage_errors
+from .output import as_text, json_option, print_json
+
+#: The exit code of ``timeout(1)``.
+TIMED_OUT = 124
+
+
+def _json_option(name: str, kind: type, text: str) -> Any:
+    def read(given: str, what: str) -> object:
+        try:
+            return msgspec.json.decode(given, type=kind)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise ConfigError(f"{what}: {error}") from None
+
+    return read_option(name, reader=read, metavar="JSON", help=text)
+
+
+@jerb.command()
+@click.argument("name")
+@click.argument("words", nargs=-1, metavar="[VALUE | KEY=VALUE]...")
+@_json_option("--args", list, "Positional arguments, as an array.")
+@_json_option("--kwargs", dict, "Keyword arguments, as an object.")
+@read_option("--in", "delay", reader=read_duration, metavar="DURATION", help="Run it after this.")
+@read_option("--at", reader=read_time, metavar="TIME", help="Run it at this time, with its zone.")
+@click.option("--queue", metavar="QUEUE", help="Put it in this queue.")
+@click.option("--priority", type=int, metavar="N", help="Higher runs first.")
+@click.option("--wait", is_flag=True, help="Wait for the job, and print its result.")
+@read_option("--timeout", reader=read_duration, metavar="DURATION", help="Wait at most this long.")
+@json_option
+def enqueue(
+    name: str,
+    words: tuple[str, ...],
+    args: list[Any] | None,
+    kwargs: dict[str, Any] | None,
+    delay: float | None,
+    at: datetime | None,
+    queue: str | None,
+    priority: int | None,
+    wait: bool,
+    timeout: float | None,
+    as_json: bool,
+) -> None:
+    """Enqueue a job, and print its id.
+
+    Each value becomes what its parameter is annotated as. Without an annotation it is read as
+    JSON, or else as text. Put -- before a value that starts with a dash.
+    """
+    from ..worker.preflight import load_jobs
+
+    if delay is not None and at is not None:
+        raise click.UsageError("Give --in or --at, not both.")
+    if timeout is not None and not wait:
+        raise click.UsageError("--timeout limits --wait. Give both.")
+    runtime = load_runtime()
+    load_jobs(runtime)
+    function = runtime.registry[name.strip()]
+    # No commit is coming for the job to wait for.
+    options = CallOptions(transactional=False)
+    if queue is not None:
+        options["queue"] = queue
+    if priority is not None:
+        options["priority"] = priority
+    with runtime.app.app_context():
+        with usage_errors():
+            target = function.using(**options)
+            args, kwargs = read_call(function.function, words, args or [], kwargs or {})
+        if at is not None:
+            job = target.delay_at(at, *args, **kwargs)
+        else:
+            job = target.delay_in(delay or 0, *args, **kwargs)
+    view = views.summary(runtime, job.record)
+    verb = "Already waiting:" if job.duplicate else "Enqueued"
+    call = f"{as_text(job.name)}({describing.clip(describing.arguments(view), 200)})"
+    click.echo(f"{verb} {call} in {as_text(job.queue)}, due {as_text(job.due_at)}.", err=True)
+    if wait:
+        _wait(job, timeout, as_json)
+    elif as_json:
+        print_json(view | {"duplicate": job.duplicate})
+    else:
+        click.echo(job.id)
+
+
+def _wait(job: Job[Any], timeout: float | None, as_json: bool) -> None:
+    click.echo(f"Waiting for {job.id}.", err=True)
+    # The outcome is told from the view, in which secrets are masked.
+    with job.runtime.app.app_context(), suppress(JobFailed, TimeoutError, DecodeError):
+        job.wait(timeout)
+    view = views.detail(job.runtime, job.record)
+    if as_json:
+        print_json(view | {"duplicate": job.duplicate})
+    if job.finished_at is None:
+        click.echo(f"The job is still {job.status}. It has not been cancelled.", err=True)
+        raise click.exceptions.Exit(TIMED_OUT)
+    if view["reason"] or job.status != "succeeded":
+        raise JerbError(f"The job {job.name} {job.id} {job.status}: {view['reason']}")
+    if not as_json:
+        click.echo(describing.literal(view["result"]))

@@ -1,0 +1,99 @@
+"""Durations, times and filters as people type them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any, TypeVar
+
+import click
+
+from ..client.insight import search
+from ..errors import ConfigError
+from ..log import printable_lines
+from ..parsing import is_blank, read_seconds, wrong
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_UNITS = {
+    word: seconds
+    for seconds, words in {
+        0.001: "ms",
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hrs hour hours",
+        86400: "d day days",
+        604800: "w week weeks",
+    }.items()
+    for word in words.split()
+}
+_PART = re.compile(r"(\d+(?:\.\d+)?|\.\d+) *([a-z]+) *")
+
+
+@contextmanager
+def usage_errors() -> Iterator[None]:
+    """What is wrong inside this block is wrong on the command line, and exits with 2."""
+    try:
+        yield
+    except ConfigError as error:
+        raise click.UsageError(printable_lines(str(error))) from error
+
+
+def read_duration(text: str, what: str) -> float:
+    typed = text.strip().lower()
+    try:
+        if not 0 < len(typed) <= 100 or _PART.sub("", typed):
+            return read_seconds(typed, what)
+        return read_seconds(sum(float(n) * _UNITS[unit] for n, unit in _PART.findall(typed)), what)
+    except (ConfigError, KeyError):
+        raise wrong(what, "a duration such as 90, 15m, 1h30m or 7d", text) from None
+
+
+def read_time(text: str, what: str) -> datetime:
+    try:
+        when = datetime.fromisoformat(re.sub(r" ?UTC$", "Z", text.strip().upper()))
+    except ValueError:
+        when = None
+    if when is None or when.utcoffset() is None:
+        wanted = "a time with its zone, such as 2030-01-31T09:00Z or 2030-01-31T09:00+01:00"
+        raise wrong(what, wanted, text)
+    return when
+
+
+def read_option(
+    *names: str, reader: Callable[[str, str], object], **settings: Any
+) -> Callable[[F], F]:
+    """An option whose text goes through one of the readers above."""
+
+    def read(context: click.Context, parameter: click.Parameter, text: str | None) -> object:
+        with usage_errors():
+            return None if text is None else reader(text, names[0])
+
+    return click.option(*names, callback=read, **settings)
+
+
+def filter_options(command: F) -> F:
+    """Passes the keywords that ``read_filter`` takes."""
+    for name, metavar, text in (
+        ("--batch", "ID", "Only the members of this batch."),
+        ("--exception", "TYPE", "Only jobs whose last error was of this type."),
+        ("--name", "NAME", "Only jobs of this name."),
+        ("--queue", "QUEUE", "Only jobs in this queue."),
+        ("--status", "A,B", "Only jobs with one of these statuses."),
+    ):
+        command = click.option(name, metavar=metavar, multiple=True, help=text)(command)
+    return command
+
+
+def read_filter(given: dict[str, tuple[str, ...]], default_status: str = "") -> search.Filter:
+    for key, values in given.items():
+        # An unset shell variable must not widen a filter to every job.
+        if any(map(is_blank, values)):
+            raise click.UsageError(f"--{key} is empty. Give it a value, or leave it out.")
+        if len(values) > 1 and key != "status":
+            raise click.UsageError(f"--{key} can be given only once.")
+    joined = {key: ",".join(values) for key, values in given.items()}
+    with usage_errors():
+        return search.read_filter(**joined | {"status": joined["status"] or default_status})

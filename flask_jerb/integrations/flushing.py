@@ -1,0 +1,26 @@
+"""Sending what an SDK has buffered before its process ends."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from blinker import ANY
+from flask import Flask, appcontext_popped
+
+from .. import current_job, signals
+
+
+def flush_in_workers(flush: Callable[[], object], sender: Any = ANY) -> None:
+    def watch_attempts(app: Flask) -> None:
+        from greenlet import getcurrent
+
+        def after_attempt(app: Flask) -> None:
+            # Only an isolated process runs jobs on its main greenlet. It is killed unannounced.
+            if getcurrent().parent is None and current_job:
+                flush()
+
+        appcontext_popped.connect(after_attempt, app, weak=False)
+
+    signals.worker_started.connect(watch_attempts, sender, weak=False)
+    signals.worker_stopping.connect(lambda app: flush(), sender, weak=False)

@@ -1,0 +1,108 @@
+"""Reports each failed job to Sentry once: ``sentry_sdk.init(integrations=[JerbIntegration()])``."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, cast
+
+import sentry_sdk
+from flask import Flask
+from sentry_sdk.integrations import Integration
+from sentry_sdk.scope import add_global_event_processor
+from sentry_sdk.utils import event_from_exception
+
+from .. import Job, Retry, current_job, signals
+from ..client.insight.calls import Call
+from ..client.insight.masking import Masker
+from .flushing import flush_in_workers
+
+if TYPE_CHECKING:
+    from sentry_sdk.types import Event, Hint
+
+
+class JerbIntegration(Integration):
+    """With ``report_retries``, a failed attempt that will be retried is reported as a warning."""
+
+    identifier = "flask_jerb"
+
+    def __init__(self, *, report_retries: bool = False) -> None:
+        self.report_retries = report_retries
+        #: Gathers what the app sets while it starts up.
+        self.startup_scope = sentry_sdk.get_isolation_scope()
+
+    @staticmethod
+    def setup_once() -> None:
+        signals.job_started.connect(_started)
+        signals.job_retrying.connect(_retrying)
+        signals.job_failed.connect(_failed)
+        add_global_event_processor(_process)
+        flush_in_workers(sentry_sdk.flush)
+
+
+def _integration() -> JerbIntegration | None:
+    return cast("JerbIntegration | None", sentry_sdk.get_client().get_integration(JerbIntegration))
+
+
+def _started(app: Flask, job: Job[Any]) -> None:
+    if integration := _integration():
+        # An attempt starts with empty context variables, so this scope is its own.
+        scope = sentry_sdk.get_isolation_scope()
+        scope.update_from_scope(integration.startup_scope.fork())
+        scope.clear_breadcrumbs()
+        scope.set_user(None)
+        scope.set_new_propagation_context()
+
+
+def _retrying(app: Flask, job: Job[Any], error: BaseException) -> None:
+    integration = _integration()
+    if integration and integration.report_retries and not isinstance(error, Retry):
+        _capture(job, error, final=False)
+
+
+def _failed(app: Flask, job: Job[Any], error: BaseException) -> None:
+    if _integration():
+        _capture(job, error, final=True)
+
+
+def _capture(job: Job[Any], error: BaseException, *, final: bool) -> None:
+    event, hint = event_from_exception(error, mechanism={"type": "jerb", "handled": not final})
+    event["level"] = "error" if final else "warning"
+    if error.__traceback__ is None:
+        # A crash has no stack, so all jobs' crashes would be grouped as one issue.
+        event["fingerprint"] = ["jerb", job.name, type(error).__name__]
+    sentry_sdk.capture_event(event, hint=hint)
+
+
+def _process(event: Event, hint: Hint) -> Event | None:
+    """Name the job in each event that it causes, and hide its secrets."""
+    if not current_job or not _integration():
+        return event
+    record = hint.get("log_record")
+    if record and (record.name, record.module) == ("flask_jerb", "reporting"):
+        return None  # The log line for a failure that job_failed is about to bring.
+    job, call = current_job, Call(current_job.runtime, current_job.record)
+    _mask(cast("dict[str, Any]", event), call.masker)
+    facts = {"id": job.id, "name": job.name, "queue": job.queue, "attempt": job.attempt}
+    event["tags"] = {**event.get("tags", {}), **{f"jerb.{k}": str(v) for k, v in facts.items()}}
+    event.setdefault("contexts", {})["job"] = facts | {"arguments": call.arguments()["arguments"]}
+    event.setdefault("transaction", job.name)
+    return event
+
+
+def _mask(event: dict[str, Any], masker: Masker) -> None:
+    def hide(holder: dict[str, Any], *keys: str) -> None:
+        for key in keys:
+            if value := holder.get(key):
+                holder[key] = masker.text(value) if isinstance(value, str) else masker.value(value)
+
+    hide(event, "message", "extra", "tags")
+    hide(event.get("logentry", {}), "message", "formatted", "params")
+    contexts = event.get("contexts", {})
+    hide(contexts, *(key for key in contexts if key not in ("trace", "runtime")))
+    for kind in ("exception", "threads", "breadcrumbs"):
+        for entry in event.get(kind, {}).get("values", ()):
+            hide(entry, "value", "message", "data")
+            for frame in (entry.get("stacktrace") or {}).get("frames", ()):
+                if (frame.get("module") or "").startswith("flask_jerb."):
+                    # These hold the stored call, in spellings that no mask would find.
+                    frame.pop("vars", None)
+                hide(frame, "vars")
