@@ -68,12 +68,14 @@ class Bench:
             self.jerb.store.swap_cells(copies[start : start + 500])
 
     def delays(self, count):
-        """Milliseconds from each slot to its job's first line, leaving out the first slot."""
-        skip = len(self.project.events("probe")) + 1
+        """Milliseconds from each slot to its job's first line."""
+        self.jerb.registry["digest"].delay(0).wait(60)  # The worker is up.
+        self.jerb.cleanup(0)
         self.jerb.schedule("probe", "* * * * * *", "probe")
-        events = self.project.wait_for("probe", skip + count)
+        # The first slot may pass before the worker hears of the schedule.
+        events = self.project.wait_for("probe", 1 + count)
         self.jerb.unschedule("probe")
-        return [1000 * event["delay"] for event in events[skip:]]
+        return [1000 * event["delay"] for event in events[1:]]
 
     def cpu_seconds(self):
         processes = [psutil.Process(self.worker.pid), *self.worker.children()]
