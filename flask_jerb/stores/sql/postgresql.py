@@ -32,6 +32,7 @@ _VACUUM = (
     "autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 2000,"
     " autovacuum_vacuum_cost_delay = 0, vacuum_index_cleanup = true, vacuum_truncate = false"
 )
+_IN_CATALOG = sa.text("SELECT 1 FROM pg_class WHERE relname = :name AND pg_table_is_visible(oid)")
 _LONGEST_STATEMENT = 8_000_000
 _record = msgspec.json.Decoder(Record).decode
 _summary = msgspec.json.Decoder(tuple[list[str] | None, bool]).decode
@@ -139,9 +140,10 @@ class PostgreSQL(StepwiseDialect):
 
     def insert_within(self, connection: sa.Connection, records: Sequence[Record]) -> bool:
         # An error would spoil the app's transaction, so the table is looked for first.
-        if not connection.scalar(self._look_and_notify(), {"jobs": self.jobs}):
-            return False
-        return super().insert_within(connection, records)
+        found = connection.scalar(self._look_and_notify(), {"jobs": self.jobs})
+        # A transaction remembers a miss, even after the table has been created.
+        found = found or connection.scalar(_IN_CATALOG, {"name": self.tables.jobs.name})
+        return bool(found) and super().insert_within(connection, records)
 
     def _look_and_notify(self) -> sa.TextClause:
         notify = self._notify.replace(":", r"\:")
