@@ -140,14 +140,14 @@ def _parameters(*known: str) -> dict[str, Any]:
             if (name := key.strip().lower()) in known:
                 several = [*given.get(name, ()), *values]
                 given[name] = [v for v in several if v is not None and not is_blank(v)]
-            elif key not in request.args or _looks_meant(name, known):
+            elif request.method == "POST" or _looks_meant(name, known):
                 hint = nearest(name, known)
                 raise ConfigError(f"There is no parameter {show(key)}. {hint}")
     return {name: found[0] if len(found) == 1 else found for name, found in given.items() if found}
 
 
 def _looks_meant(name: str, known: tuple[str, ...]) -> bool:
-    """The query may also carry something for ``authorize``, or to get past a cache."""
+    """A GET may also carry something for ``authorize``, or to get past a cache."""
     return bool(get_close_matches(name[:50], (*known, "offset", "page", "job"), n=1))
 
 

@@ -151,4 +151,7 @@ def workers() -> Response:
         row = views.heading(view.runtime, record)
         running[row["worker"]].append(row)
     found = [*map(views.worker, inspection.workers(view.runtime))]
+    if sum(map(len, running.values())) < _RUNNING_SHOWN:
+        # Fresher than the last heartbeat, and so in step with the list.
+        found = [worker | {"running": len(running[worker["id"]])} for worker in found]
     return view.render("workers", workers=found, running=running)

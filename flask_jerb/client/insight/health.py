@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ...errors import StoreUnavailable
 from ...records import READY, SCHEDULED
 from ...stores import Count
-from .. import counting, inspection
+from .. import counting, history, inspection
 from ..inspection import QueueInfo
 from ..presence import WorkerInfo
 from .masking import mask_text
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 #: Seconds that a ready job may wait before its queue counts as falling behind.
 OLD_BACKLOG = 300.0
+#: Jobs count as failing once most attempts of the last minutes failed, and at least so many.
+_MINUTES, _MANY_FAILURES = 5, 20
 
 
 def check(runtime: Runtime, counts: list[Count] | None = None) -> dict[str, Any]:
@@ -29,6 +31,7 @@ def check(runtime: Runtime, counts: list[Count] | None = None) -> dict[str, Any]
     try:
         counts = counting.counts(runtime) if counts is None else counts
         queues, workers = inspection.queues(runtime, counts), inspection.workers(runtime)
+        lately = history.chart(runtime, history.WINDOWS["hour"])[-_MINUTES:]
     except StoreUnavailable as error:
         down = _reason("store_down", f"The store is down. {mask_text(str(error))}")
         return {"status": "unhealthy", "queue_depth": None, "workers": None, "reasons": [down]}
@@ -37,6 +40,11 @@ def check(runtime: Runtime, counts: list[Count] | None = None) -> dict[str, Any]
         reasons = [*_queue_reasons(waiting, workers), *_unknown_jobs(counts, workers)]
     else:
         reasons = [_reason("no_worker", "No worker is running. Start one: flask jerb worker")]
+    failed = sum(bar.failed + bar.retried for bar in lately)
+    succeeded = sum(bar.succeeded for bar in lately)
+    if failed >= _MANY_FAILURES and failed > succeeded:
+        text = f"{failed:,} of {failed + succeeded:,} attempts failed in the last {_MINUTES} min."
+        reasons.append(_reason("failing", text))
     stalled = waiting and not workers
     return {
         "status": "unhealthy" if stalled else "degraded" if reasons else "healthy",

@@ -90,10 +90,11 @@ class Masker:
             self._secrets.update(filter(str.strip, printable_lines(text).split("\n")[:100]))
 
     def text(self, text: str) -> str:
-        for secret in sorted(self._secrets, key=len, reverse=True):
+        cut = " ... " in text
+        for secret in sorted((s for s in self._secrets if cut or s in text), key=len, reverse=True):
             if len(secret) >= 4:
                 text = _hide_cut(text.replace(secret, MASK), secret)
-            elif secret in text:
+            else:
                 text = re.sub(rf"(?<![\w*]){re.escape(secret)}(?![\w*])", MASK, text)
         return mask_text(text)
 
@@ -150,12 +151,9 @@ def _hide_cut(text: str, secret: str) -> str:
     pieces = text.split(" ... ")
     for index in range(len(pieces) - 1):
         before, after = pieces[index : index + 2]
-        if (start := before.find(secret[:4], -len(secret))) >= 0 and secret.startswith(
-            before[start:]
-        ):
+        start, end = before.find(secret[:4], -len(secret)), after.rfind(secret[-4:], 0, len(secret))
+        if start >= 0 and secret.startswith(before[start:]):
             pieces[index] = before[:start] + MASK
-        if (end := after.rfind(secret[-4:], 0, len(secret))) >= 0 and secret.endswith(
-            after[: end + 4]
-        ):
+        if end >= 0 and secret.endswith(after[: end + 4]):
             pieces[index + 1] = MASK + after[end + 4 :]
     return " ... ".join(pieces)

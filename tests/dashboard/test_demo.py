@@ -1,0 +1,28 @@
+import os
+import re
+import signal
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import psutil
+import requests
+
+from tests.support.project import Project
+from tests.support.waiting import wait_until
+
+
+def test_the_demo_serves_a_live_workload_and_stops_on_ctrl_c(tmp_path):
+    with closing(Project(tmp_path, {})) as project, requests.Session() as session:
+        demo = project.spawn(
+            sys.executable, str(Path(__file__).parents[2] / "examples/demo/run.py")
+        )
+        demo.says("Ctrl-C")
+        address, session.trust_env = re.search(r"http\S+", demo.output)[0], False
+        wait_until(lambda: session.get(f"{address}api/metrics").json()["retried"], 60)
+        assert "Jobs are running normally" in session.get(address).text
+        children = demo.children()
+        os.killpg(demo.pid, signal.SIGINT)
+        assert demo.wait() == 0
+        assert "Traceback" not in demo.output
+        assert all(p.status() == psutil.STATUS_ZOMBIE for p in psutil.wait_procs(children, 10)[1])
