@@ -7,13 +7,12 @@ seconds can only be stopped with its process.
 
 from __future__ import annotations
 
-import os
 import signal
-import sys
-import sysconfig
 import time
 import traceback
 from collections.abc import Callable
+from itertools import repeat
+from operator import attrgetter
 from types import FrameType
 from typing import Any
 
@@ -23,14 +22,12 @@ import greenlet
 from gevent.monkey import get_original
 
 from ..errors import JobInterrupted, JobTimeout
-from ..log import logger
 from .attempt import Attempt
+from .blocking import BlockingWarnings, glimpses
 from .escalation import BLOCKED_AFTER, GRACE, INTERRUPT
 from .pulse import Pulse
 
 _TICK = 0.1
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-_PACKAGE = os.path.dirname(os.path.dirname(__file__))
 
 
 class Watchdog:
@@ -47,7 +44,6 @@ class Watchdog:
         self._current: Attempt | None = None
         self._since = time.monotonic()
         self._raised_at: dict[Attempt, float] = {}
-        self._warned_at: dict[str, float] = {}
         self._watching = self._signalled = False
 
     def start(self) -> None:
@@ -96,7 +92,7 @@ class Watchdog:
         self._timer.stop()
         self._pulse.detach()
         if self._current is not None:
-            gevent.hub.set_hub(gevent.hub.Hub(default=False))
+            gevent.hub.set_hub(gevent.hub.Hub(default=False))  # type: ignore[attr-defined]
 
     def _show_overdue(self) -> None:
         self._pulse.overdue = [a.record.id for a in self.running if isinstance(a.stop, JobTimeout)]
@@ -155,33 +151,18 @@ class Watchdog:
                 raise attempt.stop
 
     def _watch(self, thread: int) -> None:
-        sleep = get_original("time", "sleep")
-        while self._watching:
-            sleep(2 * _TICK)
-            attempt, now = self._current, time.monotonic()
-            if attempt is None or now - self._since < 2 * _TICK:
+        blocking = BlockingWarnings()
+        turns = map(attrgetter("_current", "_since"), repeat(self))
+        for (attempt, since), now, place in glimpses(turns, thread, 2 * _TICK):
+            if not self._watching:
+                return
+            if attempt is None or now - since < 2 * _TICK:
                 continue
-            if now - self._since > BLOCKED_AFTER:
-                self._warn(attempt, sys._current_frames()[thread])
+            if now - since > BLOCKED_AFTER:
+                blocking.warn(attempt.record, now - since, place)
             if attempt.deadline < now or attempt.stop or self._pulse.revoked == attempt.record.id:
                 self._signalled = True
                 signal.pthread_kill(thread, INTERRUPT)
-
-    def _warn(self, attempt: Attempt, frame: FrameType) -> None:
-        name, now = attempt.record.name, time.monotonic()
-        if now < self._warned_at.get(name, 0):
-            return
-        self._warned_at[name] = now + 60
-        places = [(f.f_code.co_filename, line) for f, line in traceback.walk_stack(frame)]
-        own = [place for place in places if not place[0].startswith((*_LIBRARIES, _PACKAGE))]
-        logger.warning(
-            "%s %s has blocked the event loop for %.1f s at %s:%d, so no other job in this process"
-            " can run. Give it a process of its own with @jerb.job(isolated=True).",
-            name,
-            attempt.record.id,
-            now - self._since,
-            *(own or places)[0],
-        )
 
 
 _TRACER = Watchdog._on_switch.__code__

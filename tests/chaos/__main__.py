@@ -1,6 +1,7 @@
 """`make chaos`: jobs run while workers are killed, frozen and terminated, and stores restart."""
 
 import argparse
+import logging
 import random
 import shutil
 import sys
@@ -26,6 +27,8 @@ def main():
     parser.add_argument("--seconds", type=float, default=45, help="to enqueue over (default: 45)")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="default: random")
     given = parser.parse_args()
+    # The producer warns of each outage, which is no news here.
+    logging.getLogger("flask_jerb").setLevel("ERROR")
     print(f"Seed {given.seed}", flush=True)
     passed = [check(kind, given) for kind in given.stores]
     sys.exit(not all(passed))

@@ -15,6 +15,7 @@ def stubborn(how):
     if how == "sleeps":
         time.sleep(3600)
     elif how == "loops":
+        time.sleep(0.05)  # Other jobs start meanwhile, and must not be taken for this one.
         while True:
             pass
     elif how == "hangs in C":
