@@ -1,11 +1,12 @@
 """What Jerb adds to a request that enqueues nothing: `python -m benchmarks.request_overhead`.
 
 Jerb's listeners are global, so each side has a process of its own. They take turns, and the
-fastest round of each is compared, in CPU time.
+figure is the median ratio of their CPU times. A second process without Jerb shows the noise.
 """
 
 import multiprocessing
 import time
+from statistics import median
 
 import sqlalchemy as sa
 from flask import Flask
@@ -15,7 +16,7 @@ from werkzeug.test import EnvironBuilder
 from flask_jerb import Jerb
 
 CASES = ("no query", "three reads", "write and commit", "app context")
-ROUNDS, CALLS = 60, 50
+ROUNDS, CALLS = 60, 20
 
 
 def make_app(with_jerb):
@@ -62,15 +63,16 @@ def serve(with_jerb, pipe):
 
 def main():
     pipes = []
-    for with_jerb in (False, True):
+    for with_jerb in (False, True, False):
         ours, theirs = multiprocessing.Pipe()
         multiprocessing.Process(target=serve, args=(with_jerb, theirs), daemon=True).start()
         pipes.append(ours)
-    print(f"{'CPU time, µs':18}{'without':>9}{'with':>9}{'change':>9}")
+    print(f"{'CPU time, µs':18}{'without':>9}{'with Jerb':>11}{'noise':>9}")
     for case in CASES:
         rounds = [[pipe.send(case) or pipe.recv() for pipe in pipes] for _ in range(ROUNDS)]
-        plain, jerb = map(min, zip(*rounds, strict=True))
-        print(f"{case:18}{plain:9.1f}{jerb:9.1f}{jerb / plain - 1:+9.1%}")
+        plain = median(times[0] for times in rounds)
+        jerb, noise = (median(times[n] / times[0] - 1 for times in rounds) for n in (1, 2))
+        print(f"{case:18}{plain:9.1f}{jerb:+11.1%}{noise:+9.1%}")
 
 
 if __name__ == "__main__":

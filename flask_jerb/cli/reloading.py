@@ -29,13 +29,15 @@ class Service:
         self._command = command
         self._reloads_itself = reloads_itself
         self._current: subprocess.Popen[bytes] | None = None
+        self._missed_change = False
         #: Those that are still finishing their jobs too.
         self.processes: list[subprocess.Popen[bytes]] = []
 
     def restart(self) -> None:
+        self._missed_change = self._reloads_itself and self._current is not None
+        if self._missed_change:
+            return
         if self._current is not None:
-            if self._reloads_itself:
-                return
             self._current.terminate()
         self._current = subprocess.Popen(
             self._command,
@@ -49,8 +51,12 @@ class Service:
     def reap(self) -> None:
         self.processes = [process for process in self.processes if process.poll() is None]
         if self._current is not None and self._current.returncode is not None:
-            _say(f"The {self._name} has stopped. It starts again when the code changes.")
             self._current = None
+            # It may have died of the very error that the change has mended.
+            if self._missed_change:
+                self.restart()
+            else:
+                _say(f"The {self._name} has stopped. It starts again when the code changes.")
 
     def stop(self) -> None:
         self._current = None

@@ -37,16 +37,22 @@ class Hooks:
             request_started.connect(self._import_jobs, self._app)
         self._look_around()
 
+    def flask_sqlalchemy(self) -> Any:
+        """None also if another extension has taken that name."""
+        db = self._app.extensions.get("sqlalchemy")
+        return db if db is not None and hasattr(db, "_app_engines") else None
+
     def database(self) -> Database | None:
-        if self._database is None and "sqlalchemy" in self._app.extensions:
+        if self._database is None and (db := self.flask_sqlalchemy()) is not None:
             from .transactions.database import Database
 
             with self._lock:
-                db = self._app.extensions["sqlalchemy"]
                 self._database = self._database or Database(self.runtime, db)
         return self._database
 
     def _new_context(self, request: Request | None) -> Any:
+        if request is not None:
+            return self._create_url_adapter(request)
         self._look_around()
         adapter = self._create_url_adapter(request)
         if adapter is None and (job := running.get()) and job.runtime is self.runtime:

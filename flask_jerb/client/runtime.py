@@ -81,7 +81,7 @@ class Runtime:
 
     def app_engines(self) -> Mapping[str | None, Engine]:
         """The app's own Flask-SQLAlchemy engines, by bind key."""
-        if (db := self.app.extensions.get("sqlalchemy")) is None:
+        if (db := self.hooks.flask_sqlalchemy()) is None:
             return {}
         # `db.engines` needs an app context, whose end would run the app's teardown functions.
         # A test fixture may have put connections in the engines' place.

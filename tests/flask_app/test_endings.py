@@ -129,3 +129,13 @@ def test_writes_made_before_jerb_is_set_up_count():
         db.session.rollback()
         assert jerb.jobs() == []
     close_app(app)
+
+
+def test_another_extension_named_sqlalchemy_is_left_alone():
+    app = Flask("other")
+    app.testing, app.extensions["sqlalchemy"] = True, object()
+    jerb = Jerb(app)
+    with app.app_context():
+        jerb.job(name="plain")(lambda: None).delay()
+        assert jerb.drain() == 1
+    close_app(app)

@@ -31,8 +31,6 @@ class Database:
         teardowns = app.teardown_appcontext_funcs
         self._close_session = db._teardown_session
         teardowns[:] = [self._end_context if f == self._close_session else f for f in teardowns]
-        hooks = app.teardown_request_funcs
-        hooks[None] = [self._end_request, *hooks[None]]
         for engine in runtime.app_engines().values():
             if engine.dialect.name == "sqlite" and runtime.is_configured_in(engine):
                 event.listen(engine, "checkout", self._set_up_store, once=True)
@@ -52,6 +50,7 @@ class Database:
         if ledger is not None:
             ledger.hold(jobs)
             if has_app_context():
+                self._watch_requests()
                 endings.remember(jobs)
             return True
         if (ledger := self._locking_ledger()) is None:
@@ -95,6 +94,12 @@ class Database:
             if same_file and statements.may_have_written(connection):
                 return ledger
         return None
+
+    def _watch_requests(self) -> None:
+        """Only apps whose requests borrow a context pay for this, and it runs after their own."""
+        hooks = self.runtime.app.teardown_request_funcs
+        if _borrows_app_context() and self._end_request not in hooks[None]:
+            hooks[None] = [self._end_request, *hooks[None]]
 
     def _set_up_store(self, *checkout: Any) -> None:
         """Later, the app may hold the very lock that making the tables needs."""
@@ -140,5 +145,5 @@ def _wishes(jobs: Sequence[Job[Any]]) -> set[bool | str]:
 
 def _borrows_app_context() -> bool:
     """Up to Flask 3.1, a request uses the app context that it finds, and leaves it open."""
-    context = globals._cv_request.get() if hasattr(globals, "_cv_request") else None
+    context = globals._cv_request.get(None) if hasattr(globals, "_cv_request") else None
     return context is not None and context._cv_tokens[-1][1] is None

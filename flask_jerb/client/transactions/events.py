@@ -32,13 +32,14 @@ def _executing(cursor: Any, sql: str, parameters: Any, context: Any) -> None:
     certain = getattr(context, "is_crud", False) or statements.writes(sql)
     if certain is False or not has_app_context():
         return
-    connection, extensions = context.root_connection, current_app.extensions
+    connection = context.root_connection
     if certain is None and connection.dialect.name != "postgresql":
         return
-    if "jerb" in extensions and "sqlalchemy" in extensions:
-        session = sessions.existing(extensions["sqlalchemy"])
+    runtime = current_app.extensions.get("jerb")
+    if runtime is not None and (db := runtime.hooks.flask_sqlalchemy()) is not None:
+        session = sessions.existing(db)
         if session is not None and sessions.is_transacting_on(session, connection):
-            Ledger.of(extensions["jerb"], session).note(connection, certain)
+            Ledger.of(runtime, session).note(connection, certain)
 
 
 def _executing_bare(cursor: Any, sql: str, context: Any) -> None:
@@ -56,7 +57,8 @@ def _rolled_back(session: Session) -> None:
 
 
 def _ended(session: Session, transaction: SessionTransaction) -> None:
-    if KEY in session.info:
+    # A session makes its `info` on first use.
+    if KEY in session.__dict__.get("info", ()):
         if transaction.nested:
             session.info[KEY].leave(transaction)
         elif transaction.parent is None:
