@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
@@ -16,14 +17,14 @@ from ..options import CallOptions
 from . import describing
 from .arguments import read_call
 from .group import jerb, load_runtime
-from .inputs import read_duration, read_option, read_time, usage_errors
+from .inputs import F, read_duration, read_option, read_time, usage_errors
 from .output import as_text, json_option, print_json
 
 #: The exit code of ``timeout(1)``.
 TIMED_OUT = 124
 
 
-def _json_option(name: str, kind: type, text: str) -> Any:
+def _json_option(name: str, kind: type, text: str) -> Callable[[F], F]:
     def read(given: str, what: str) -> object:
         try:
             return msgspec.json.decode(given, type=kind)

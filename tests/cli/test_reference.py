@@ -1,8 +1,6 @@
 import re
 from pathlib import Path
 
-from flask.cli import run_command
-
 from flask_jerb.cli import jerb
 
 
@@ -16,8 +14,5 @@ def test_the_reference_names_every_command_and_option():
         named = {"--json", *re.findall(r"--[a-z-]+", section)}
         inner = getattr(command, "commands", {})
         assert all(f"{name} {word}" in section for word in inner)
-        # `dev` takes over the options of `flask run`, which Flask documents.
-        inherited = {"dev": run_command.params}.get(name, [])
-        named.update(option for parameter in inherited for option in parameter.opts)
         options = {option for parameter in command.params for option in parameter.opts}
         assert {option for option in options if option.startswith("--")} <= named, name
