@@ -1,0 +1,59 @@
+"""Signing up, with a welcome mail, and logging in."""
+
+from flask import Blueprint, flash, redirect, render_template, url_for
+from flask_login import login_user, logout_user
+from sqlalchemy.exc import IntegrityError
+
+from .extensions import db, jerb, login_manager, mail
+from .forms import AccountForm
+from .models import User
+
+pages = Blueprint("accounts", __name__)
+
+
+@jerb.job(queue="mail", timeout=60, retries=10)
+def send_welcome(user: User) -> None:
+    body = render_template("mail/welcome.txt", user=user)
+    mail.send_message("Welcome to Ledger", recipients=[user.email], body=body)
+
+
+@pages.route("/signup", methods=["GET", "POST"])
+def signup():
+    form = AccountForm()
+    if form.validate_on_submit():
+        user = User(email=form.email.data)
+        user.set_password(form.password.data)
+        db.session.add(user)
+        send_welcome.delay(user)  # Stored with the commit, and dropped if that fails.
+        try:
+            db.session.commit()
+        except IntegrityError:
+            db.session.rollback()
+            flash("That address already has an account.")
+        else:
+            login_user(user)
+            return redirect(url_for("sales.index"))
+    return render_template("account.html", title="Sign up", form=form)
+
+
+@pages.route("/login", methods=["GET", "POST"])
+def login():
+    form = AccountForm()
+    if form.validate_on_submit():
+        user = db.session.scalar(db.select(User).filter_by(email=form.email.data))
+        if user and user.has_password(form.password.data):
+            login_user(user)
+            return redirect(url_for("sales.index"))
+        flash("The address or the password is wrong.")
+    return render_template("account.html", title="Log in", form=form)
+
+
+@pages.post("/logout")
+def logout():
+    logout_user()
+    return redirect(url_for(".login"))
+
+
+@login_manager.user_loader
+def load_user(user_id: str) -> User | None:
+    return db.session.get(User, int(user_id))
