@@ -25,6 +25,8 @@ class Database:
     def __init__(self, runtime: Runtime, db: Any) -> None:
         self.runtime = runtime
         self.db = db
+        #: Cleared when the app drops a table, which may be one of the store's.
+        self.store_is_set_up = False
         events.listen()
         app = runtime.app
         # In its place, so that the app's own teardown functions may still commit first.
@@ -33,7 +35,7 @@ class Database:
         teardowns[:] = [self._end_context if f == self._close_session else f for f in teardowns]
         for engine in runtime.app_engines().values():
             if engine.dialect.name == "sqlite" and runtime.is_configured_in(engine):
-                event.listen(engine, "checkout", self._set_up_store, once=True)
+                event.listen(engine, "checkout", self._set_up_store)
         if (session := self.session()) is not None:
             for connection in sessions.connections(session):
                 Ledger.of(runtime, session).note(connection, None)
@@ -103,8 +105,10 @@ class Database:
 
     def _set_up_store(self, *checkout: Any) -> None:
         """Later, the app may hold the very lock that making the tables needs."""
-        with contextlib.suppress(StoreUnavailable):
-            self.runtime.now()
+        if not self.store_is_set_up:
+            self.store_is_set_up = True
+            with contextlib.suppress(StoreUnavailable):
+                self.runtime.unopened_store.setup()
 
     def _end_context(self, error: BaseException | None) -> None:
         session = sessions.existing(self.db)

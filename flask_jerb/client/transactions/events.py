@@ -36,8 +36,10 @@ def _executing(cursor: Any, sql: str, parameters: Any, context: Any) -> None:
     if certain is None and connection.dialect.name != "postgresql":
         return
     runtime = current_app.extensions.get("jerb")
-    if runtime is not None and (db := runtime.hooks.flask_sqlalchemy()) is not None:
-        session = sessions.existing(db)
+    if runtime is not None and (database := runtime.hooks.database()) is not None:
+        if sql[:20].lstrip().upper().startswith("DROP"):
+            database.store_is_set_up = False
+        session = sessions.existing(database.db)
         if session is not None and sessions.is_transacting_on(session, connection):
             Ledger.of(runtime, session).note(connection, certain)
 
