@@ -17,6 +17,7 @@ def main() -> None:
         from gevent import monkey
 
         monkey.patch_all()
+        os.register_at_fork(after_in_child=_leave_the_event_loop)
     import runpy
 
     if program in ("-m", "-c"):
@@ -31,6 +32,13 @@ def main() -> None:
         sys.argv = [program, *arguments]
         sys.path.insert(0, os.path.dirname(os.path.realpath(program)))
         runpy.run_path(program, run_name="__main__")
+
+
+def _leave_the_event_loop() -> None:
+    """In a forked copy, a hook that waits, as OpenTelemetry's does, would run the parent's jobs."""
+    from gevent.hub import Hub, set_hub  # type: ignore[attr-defined]
+
+    set_hub(Hub(default=False))
 
 
 def _ignore_the_terminal() -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from .. import signals
 from ..client.current import running
+from ..client.insight.calls import Call
 from ..client.job import Job
 from ..errors import JobInterrupted, Snooze
 from ..log import logger, printable
@@ -82,6 +83,8 @@ def tag_log_records() -> None:
 
 
 def _log(level: int, job: Job[Any], text: str) -> None:
+    if job.record.reason and logger.isEnabledFor(level):
+        text = Call(job.runtime, job.record).masker.text(text)
     logger.log(level, "%s %s %s", job.name, job.id, text)
 
 

@@ -31,6 +31,17 @@ def test_an_error_cannot_write_terminal_escapes_to_the_log(jerb, caplog):
     assert message.replace("\n", "").isprintable()
 
 
+def test_an_error_that_quotes_a_secret_is_masked_in_the_log(jerb, caplog):
+    @jerb.job(retries=1, backoff=1)
+    def log_in(password):
+        raise ValueError(f"refused {password}")
+
+    log_in.delay("hunter2")
+    jerb.drain(advance=60, raise_errors=False)
+    assert ["refused ********" in message for message in caplog.messages] == [True, True]
+    assert "hunter2" not in caplog.text
+
+
 def test_each_job_in_a_real_worker_tags_its_own_records(project):
     app = project.write("""
         import logging

@@ -101,12 +101,19 @@ def test_a_real_worker_keeps_traces_apart_and_loses_no_span(project):
                 time.sleep(0.01)
             tracer.start_span(f"inner {number}").end()
 
+        @jerb.job(isolated=True)
+        def alone(): ...
+
         @jerb.job(timeout=0.1, retries=0)
         def slow():
             time.sleep(60)
+
+        @jerb.job(isolated=True)
+        def crash():
+            os._exit(3)
     """)
     calls = {f"inner {n}": (app.overlap, n) for n in range(3)}
-    calls |= {"process slow": (app.slow,)}
+    calls |= {f"process {job.name}": (job,) for job in (app.crash, app.slow, app.alone)}
     traces = {}
     for name, (job, *args) in calls.items():
         with app.tracer.start_as_current_span("request") as span:
@@ -117,4 +124,4 @@ def test_a_real_worker_keeps_traces_apart_and_loses_no_span(project):
     app.provider.shutdown()
     assert {name: spans[name]["trace"] for name in traces} == traces
     errors = {name: span["error"] for name, span in spans.items() if span["error"]}
-    assert errors == {"process slow": "JobTimeout"}
+    assert errors == {"process slow": "JobTimeout", "process crash": "JobCrashed"}
