@@ -52,6 +52,7 @@ class Jerb:
     def init_app(self, app: Flask, *, state: Any = None) -> None:
         """Check the app's settings. This connects to nothing and starts nothing."""
         runtime = Runtime(app, self.registry, self._state if state is None else state)
+        self.registry.match_settings(runtime)
         declaring.check_settings(runtime, all_jobs_known=False)
         self._apps.add(runtime)
         app.cli.add_command(pkgutil.resolve_name("flask_jerb.cli:jerb"))

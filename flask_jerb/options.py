@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import pkgutil
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass, replace
 from datetime import timedelta
 from functools import partial
 from typing import Any, Literal, TypedDict
@@ -102,6 +102,13 @@ class Options:
     transactional: Transactional = "auto"
     limit: Limit | None = None
     rate: Rate | None = None
+    #: Fields to change in the limit or the rate, as in ``{"limit": {"n": 5}}``.
+    adjust: InitVar[Mapping[str, Mapping[str, Any]] | None] = None
+
+    def __post_init__(self, adjust: Mapping[str, Mapping[str, Any]] | None) -> None:
+        for option, fields in (adjust or {}).items():
+            bound = getattr(self, option) or (Limit(1) if option == "limit" else Rate(1))
+            object.__setattr__(self, option, replace(bound, **fields))
 
 
 class _SharedOptions(TypedDict, total=False):
@@ -168,6 +175,13 @@ def _read_exception(value: object, what: str) -> type[BaseException]:
 def _read_bound(
     kind: type[Limit | Rate], readers: Mapping[str, Reader], value: object, what: str
 ) -> Limit | Rate | None:
+    read = _read_bound_or_fields(kind, readers, value, what)
+    return kind(**read) if isinstance(read, dict) else read
+
+
+def _read_bound_or_fields(
+    kind: type[Limit | Rate], readers: Mapping[str, Reader], value: object, what: str
+) -> Limit | Rate | dict[str, Any] | None:
     if isinstance(value, kind):
         return value
     if is_unbounded(value):
@@ -175,11 +189,11 @@ def _read_bound(
     if isinstance(value, Limit | Rate):
         raise wrong(what, f"a {kind.__name__}", value)
     if not (isinstance(value, Mapping) or (isinstance(value, str) and {*value} & {*"{="})):
-        return kind(read_int(value, what, least=1))
+        return {"n": read_int(value, what, least=1)}
     fields = read_fields(read_table(value, what), readers, what)
     if "n" not in fields:
         raise ConfigError(f"{what} needs 'n', the number of jobs to allow.")
-    return kind(**fields)
+    return fields
 
 
 _CALL: dict[str, Reader] = {
@@ -200,11 +214,25 @@ _JOB: dict[str, Reader] = {
     "limit": partial(_read_bound, Limit, _LIMIT),
     "rate": partial(_read_bound, Rate, _RATE),
 }
+_SETTING: dict[str, Reader] = {
+    **_JOB,
+    "limit": partial(_read_bound_or_fields, Limit, _LIMIT),
+    "rate": partial(_read_bound_or_fields, Rate, _RATE),
+}
 
 
 def read_options(given: Mapping[str, Any], where: str) -> dict[str, Any]:
     """Check any subset of :class:`JobOptions`, and return it as :class:`Options` holds it."""
     return read_fields(given, _JOB, where)
+
+
+def read_overrides(given: Mapping[str, Any], where: str) -> dict[str, Any]:
+    """As :func:`read_options`, for the settings, which change only the fields that they give."""
+    options = read_fields(given, _SETTING, where)
+    parts = [option for option, value in options.items() if isinstance(value, dict)]
+    if adjust := {option: options.pop(option) for option in parts}:
+        options["adjust"] = adjust
+    return options
 
 
 def read_call_options(given: Mapping[str, Any], where: str) -> dict[str, Any]:

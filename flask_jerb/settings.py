@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import tzinfo
 from functools import partial
 from typing import Any
 
 from .errors import ConfigError
-from .options import read_options
+from .options import read_overrides
 from .parsing import (
     Reader,
     as_word,
@@ -85,6 +85,27 @@ class Settings:
     namespace: str = "jerb"
     imports: tuple[str, ...] = ()
     resque: ResqueSetting | None = None
+    #: The settings that :meth:`spelt_like` made these from.
+    _given: Settings | None = field(default=None, repr=False, compare=False)
+
+    def spelt_like(self, queue_by_job: Mapping[str, str]) -> Settings:
+        """With jobs and queues in the letter case that the code gives them."""
+        given = self._given or self
+        jobs = _respell(given.jobs, queue_by_job)
+        queues = {"default", *queue_by_job.values()}
+        queues.update(options["queue"] for options in jobs.values() if "queue" in options)
+        weights, sizes = _respell(given.queues, queues), _respell(given.workers, queues)
+        return replace(given, jobs=jobs, queues=weights, workers=sizes, _given=given)
+
+
+def _respell(entries: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
+    spelt: dict[str, Any] = {}
+    for key, value in entries.items():
+        alike = (name for name in sorted(names) if name.casefold() == key.casefold())
+        name = key if key in names else next(alike, key)
+        # The later one wins, as the environment's does over a file's.
+        spelt[name] = spelt.get(name, {}) | value if isinstance(value, dict) else value
+    return spelt
 
 
 def load_settings(config: Mapping[str, Any]) -> Settings:
@@ -275,7 +296,7 @@ _SETTINGS: dict[str, Reader] = {
     "concurrency": partial(read_int, least=1, most=100_000),
     "queues": partial(_read_named, _read_weight),
     "workers": partial(_read_named, partial(read_int, most=100_000)),
-    "jobs": partial(_read_named, lambda value, what: read_options(read_table(value, what), what)),
+    "jobs": partial(_read_named, lambda job, what: read_overrides(read_table(job, what), what)),
     "schedules": partial(_read_named, _read_schedule),
     "lease": partial(read_seconds, positive=True),
     "shutdown_timeout": read_seconds,

@@ -8,7 +8,6 @@ from flask import Config
 from sqlalchemy import make_url
 
 from flask_jerb.errors import ConfigError
-from flask_jerb.options import Rate
 from flask_jerb.settings import ResqueSetting, ScheduleSetting, Settings, load_settings
 
 TOML = """
@@ -43,7 +42,7 @@ EXPECTED = Settings(
     queues={"urgent": 5},
     workers={"Video": 0},
     keep={"succeeded": 86400, "failed": 3600, "cancelled": 7 * 86400},
-    jobs={"greet": {"retries": 3, "rate": Rate(100, per=60)}},
+    jobs={"greet": {"retries": 3, "adjust": {"rate": {"n": 100, "per": 60}}}},
     schedules={"morning": ScheduleSetting("0 9 * * *", "greet", ("Ada",), catch_up=None)},
 )
 SECRET = "redis://:hunter2@localhost/0"

@@ -10,6 +10,8 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeAlias, TypeVar, Unpack
 from uuid import UUID
 
+from werkzeug.local import LocalProxy
+
 from ..codec import CallCodec, Codec
 from ..errors import ConfigError, NotFound, to_seconds
 from ..ids import read_id
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
-Parents: TypeAlias = "Job[Any] | Batch | str | Iterable[Job[Any] | Batch | str]"
+Parents: TypeAlias = "Job[Any] | Batch | str | UUID | Iterable[Job[Any] | Batch | str | UUID]"
 
 MAX_PARENTS = 200_000
 
@@ -97,17 +99,19 @@ class Configured(Generic[P, R]):
         return job
 
     def _read_parents(self, given: Any) -> list[Job[Any]]:
-        several = isinstance(given, Iterable) and not isinstance(given, str)
+        several = isinstance(given, Iterable) and not isinstance(given, str | Job)
         parents = [self._read_parent(parent) for parent in (given if several else [given])]
         if len(parents) > MAX_PARENTS:
             raise ConfigError(f"A job can name {MAX_PARENTS:,} parents. Put them in a batch.")
         return parents
 
     def _read_parent(self, given: Any) -> Job[Any]:
+        if isinstance(given, LocalProxy):  # current_job, which stands for another job elsewhere
+            given = given._get_current_object()
         parent = getattr(given, "header", given)
         if isinstance(parent, Job):
             return parent
-        if not isinstance(given, str):
+        if not isinstance(given, str | UUID):
             raise ConfigError(
                 f"A parent is a job, as delay() returns it, a batch or an id; not {given!r:.80}."
             )

@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec import Struct
 
-from ..policy import outcomes
 from ..policy.limits import Gate
-from ..records import BLOCKED, RUNNING, Record
+from ..records import CANCELLED, RUNNING, Record
 from ..stores import PAUSED, Query, Store, Swap
-from .reading import chunks, pages, write
+from . import parked, stopping
+from .reading import PAGE, chunks, pages
 
 if TYPE_CHECKING:
     from .runtime import Runtime
@@ -87,11 +87,10 @@ def refill(runtime: Runtime, names: Collection[str] | None = None) -> dict[str, 
         return {}
     old = _read(store, _GATES, markers)
     gates = _current(runtime, {name: old.get(name, "{}") for name in markers})
-    room = {name: gates[name].room(marker.n) for name, marker in markers.items()}
-    wants = {name: min(free, 1000) for name, free in room.items() if free > 0}
-    woken = [job for job in store.waiting(wants) if job.status == BLOCKED] if wants else []
-    write(store, [outcomes.unparked(job) for job in woken])
-    now, busy = runtime.now(), {job.waits_on for job in woken}
+    room = {name: gate.room(gate.n or markers[name].n) for name, gate in gates.items()}
+    wants = {name: min(free, PAGE) for name, free in room.items() if free > 0}
+    busy = parked.wake(runtime, wants, thorough=names is None)
+    now = runtime.now()
     if names is None:
         _drop_markers(runtime, {name: texts[name] for name in wants if name not in busy}, markers)
     return {
@@ -102,9 +101,10 @@ def refill(runtime: Runtime, names: Collection[str] | None = None) -> dict[str, 
 
 
 def waiting_queues(store: Store) -> set[str]:
-    """The unpaused queues of the jobs that are first in line at any gate."""
+    """The unpaused queues of the jobs near the front of the line at any gate."""
     names = _read(store, _MARKERS, None)
-    queues = {job.queue for job in store.waiting(dict.fromkeys(names, 1))} if names else set()
+    front = store.waiting(dict.fromkeys(names, math.ceil(PAGE / len(names)))) if names else []
+    queues = {job.queue for job in front}
     return queues - _read(store, PAUSED, queues).keys()
 
 
@@ -112,17 +112,20 @@ def tidy(runtime: Runtime) -> None:
     """Remove the gates that nothing has passed lately."""
     old = _read(runtime.store, _GATES, None)
     gates = _current(runtime, old)
-    _save(runtime.store, old, {name: gate for name, gate in gates.items() if gate == Gate()})
+    _save(runtime.store, old, {name: gate for name, gate in gates.items() if gate.idle})
+    stopping.still_running(runtime)
 
 
 def _pass(gate: Gate, ticket: Ticket, now: float) -> tuple[bool, float, float]:
     # What this job took before, too early or with the answer lost, is its own to take again.
-    gate.holders.pop(ticket.record.id, None)
+    if (claim := (ticket.record.id, ticket.record.token)) in gate.holders:
+        gate.holders.remove(claim)
+    gate.n = ticket.n
     gate.drop_start(ticket.counts_until)
     if gate.room(ticket.n) <= 0:
         return False, -math.inf, 0.0
     if not ticket.per:
-        gate.holders[ticket.record.id] = ticket.record.token
+        gate.holders.append(claim)
         return True, math.inf, 0.0
     start_by = now + ticket.allowance
     return True, start_by, gate.add_start(start_by, ticket.per)
@@ -131,12 +134,17 @@ def _pass(gate: Gate, ticket: Ticket, now: float) -> tuple[bool, float, float]:
 def _current(runtime: Runtime, texts: dict[str, str]) -> dict[str, Gate]:
     """The gates, less the claims that have ended and the starts that no longer count."""
     gates = {name: msgspec.json.decode(text, type=Gate) for name, text in texts.items()}
-    ids = list({id for gate in gates.values() for id in gate.holders})
+    claims = {claim for gate in gates.values() for claim in gate.holders}
+    ids = list({id for id, _ in claims})
     found = (record for chunk in chunks(ids) for record in runtime.store.get(chunk, bodies=False))
-    valid = {(record.id, record.token) for record in found if record.status == RUNNING}
+    statuses = {(record.id, record.token): record.status for record in found}
+    valid = {claim for claim, status in statuses.items() if status == RUNNING}
+    # Any other status under the same claim was written by the worker, once the job had ended.
+    if cut_short := [claim for claim in claims if statuses.get(claim, CANCELLED) == CANCELLED]:
+        valid |= stopping.still_running(runtime, cut_short)
     now = runtime.now()
     for gate in gates.values():
-        gate.holders = dict(holder for holder in gate.holders.items() if holder in valid)
+        gate.holders = [claim for claim in gate.holders if claim in valid]
         gate.forget_starts(now)
     return gates
 
@@ -163,7 +171,7 @@ def _may_be_gated(runtime: Runtime, record: Record) -> bool:
 
 def _save(store: Store, old: dict[str, str], gates: dict[str, Gate]) -> list[str]:
     """Return the names of the gates that another writer got to first."""
-    new = {name: None if gate == Gate() else _text(gate) for name, gate in gates.items()}
+    new = {name: None if gate.idle else _text(gate) for name, gate in gates.items()}
     return _swap(store, [Swap(_GATES, n, old.get(n), new[n]) for n in new if new[n] != old.get(n)])
 
 

@@ -6,12 +6,14 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 from ..codec import Codec
 from ..errors import ConfigError, NotFound
 
 if TYPE_CHECKING:
     from .definition import JobFunction
+    from .runtime import Runtime
     from .schedules.schedule import Schedule
 
 
@@ -30,6 +32,7 @@ class Registry(Mapping[str, "JobFunction[..., Any]"]):
         self.by_any_name: dict[str, JobFunction[..., Any]] = {}
         #: What ``@jerb.cron`` has declared, by the job's name.
         self.crons: dict[str, list[Schedule]] = {}
+        self._matched: WeakSet[Runtime] = WeakSet()
 
     def add(self, job: JobFunction[..., Any]) -> None:
         for name in (job.name, *job.aliases):
@@ -43,6 +46,16 @@ class Registry(Mapping[str, "JobFunction[..., Any]"]):
             self.crons.pop(job.name, None)
         self._jobs[job.name] = job
         self.by_any_name.update(dict.fromkeys((job.name, *job.aliases), job))
+        for runtime in list(self._matched):
+            self.match_settings(runtime)
+
+    def match_settings(self, runtime: Runtime) -> None:
+        """Let the app's settings name jobs, later ones too, and their queues in any letter case."""
+        settings = runtime.settings
+        if settings.jobs or settings.queues or settings.workers:
+            queues = {name: job.options.queue for name, job in self._jobs.items()}
+            runtime.settings = settings.spelt_like(queues)
+            self._matched.add(runtime)
 
     def add_cron(self, schedule: Schedule) -> None:
         for other in (other for group in self.crons.values() for other in group):

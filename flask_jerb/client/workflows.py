@@ -125,13 +125,23 @@ def _judge(store: Store, children: Sequence[Record]) -> dict[str, Verdict]:
         needs = [(id, True) for id in details.after]
         needs += [(id, False) for id in details.after_finished]
         siblings.setdefault(() if child.started_at else tuple(needs), []).append(child)
+    # Before the parents are read, so that whoever cancels or prunes one later sees the child.
+    family.link(
+        store,
+        (
+            (id, c.id)
+            for named, cs in siblings.items()
+            for c in cs
+            if not c.waits_on
+            for id, _ in named
+        ),
+    )
     found = resolve(store, [id for named in siblings for id, _ in named], bodies=False)
     verdicts: dict[str, Verdict] = {}
     links: list[tuple[str, str]] = []
     for named, group in siblings.items():
         parents = [parent for need in named for parent in _parents(store, found, *need)]
         verdicts.update(dict.fromkeys((child.id for child in group), judge(parents)))
-        links += [(id, child.id) for child in group if not child.waits_on for id, _ in named]
         survivors = [p.record.id for p in parents if p.record and p.record.id != p.id]
         links += [(id, child.id) for child in group for id in survivors]
     family.link(store, links)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 
 from msgspec import Struct
+
+from ..options import Limit, Rate
 
 #: Starts are rounded up to this part of the period, so that a large rate stays a small cell.
 _GRAIN = 1 / 500
@@ -13,11 +16,17 @@ _GRAIN = 1 / 500
 class Gate(Struct, omit_defaults=True):
     """The state of one key of one limit or rate."""
 
-    #: A limit's slots, as job id to claim. A slot is taken only while that claim is valid, so
-    #: nothing has to give it back, and a crash leaks none.
-    holders: dict[str, str] = {}
+    #: A limit's slots, each as a job's id and claim. A slot is taken only while that claim is
+    #: valid, so nothing has to give it back, and a crash leaks none.
+    holders: list[tuple[str, str]] = []
     #: A rate's recent starts, as the time when they stop counting to their number.
     starts: dict[float, int] = {}
+    #: The bound of the last job that asked, so that a raised one reaches the jobs that wait.
+    n: int = 0
+
+    @property
+    def idle(self) -> bool:
+        return not self.holders and not self.starts
 
     def room(self, n: int) -> int:
         return n - len(self.holders) - sum(self.starts.values())
@@ -35,6 +44,21 @@ class Gate(Struct, omit_defaults=True):
     def drop_start(self, until: float) -> None:
         if (count := self.starts.pop(until, 0)) > 1:
             self.starts[until] = count - 1
+
+
+def gate_name(bound: Limit | Rate, job_name: str, key: object) -> str:
+    return gate_prefix(bound, job_name) + _digest(key)
+
+
+def gate_prefix(bound: Limit | Rate, job_name: str) -> str:
+    """What the names of a limit's or rate's gates share, whatever their keys."""
+    # Rates that share a name but not a period count apart, as "10 a second, 100 a minute".
+    identity = (bound.name, bound.name or job_name, getattr(bound, "per", 0))
+    return f"{type(bound).__name__.lower()}:{_digest(identity)}:"
+
+
+def _digest(value: object) -> str:
+    return hashlib.blake2b(ascii(value).encode(), digest_size=10).hexdigest()
 
 
 def start_allowance(per: float) -> float:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import inspect
 import threading
 import time
@@ -12,12 +11,12 @@ from enum import Enum
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from ..client import gates
+from ..client import gates, stopping
 from ..client.gates import Ticket
 from ..codec import CallCodec, Codec
-from ..errors import JobInterrupted
+from ..errors import ConfigError, JobInterrupted
 from ..options import Limit, Options, Rate
-from ..policy.limits import start_allowance
+from ..policy.limits import gate_name, start_allowance
 from ..records import Record
 from .outages import Outages
 
@@ -77,6 +76,11 @@ class Admission:
             if not self._ask(ticket):
                 time.sleep(min(ticket.per / 10, 1))
 
+    def leave(self) -> list[str]:
+        """Note that the job's code has ended, and return the gates that it came to."""
+        stopping.note_ended(self._record)
+        return [ticket.gate for ticket in self.tickets]
+
     def _ask(self, ticket: Ticket) -> bool:
         line = _lines.get(self._runtime) or _lines.setdefault(self._runtime, _Line())
         ticket.granted = None
@@ -96,10 +100,7 @@ class Admission:
         if key is not None:
             value = key.value if isinstance(key, Enum) else key
             key = _key_codec(self._runtime.codec).encode((value,), {}, True).fingerprint
-        # Rates that share a name but not a period count apart, as "10 a second, 100 a minute".
-        identity = ascii((bound.name, bound.name or job_name, getattr(bound, "per", 0), key))
-        digest = hashlib.blake2b(identity.encode(), digest_size=12).hexdigest()
-        return f"{type(bound).__name__.lower()}:{digest}"
+        return gate_name(bound, job_name, key)
 
 
 @functools.lru_cache(8)
@@ -125,6 +126,14 @@ def _key(
         if all(p.name in given and p.kind in _NAMED for p in wanted):
             takes_all = len(wanted) < len(_signature(key).parameters)
             return key(**(given if takes_all else {p.name: given[p.name] for p in wanted}))
+        try:
+            _signature(key).bind(*call.args, **call.kwargs)
+        except TypeError:
+            takes = ", ".join(_signature(key).parameters)
+            raise ConfigError(
+                f"The key of the job's limit or rate takes ({takes})."
+                f" Name its parameters after the job's: {', '.join(given) or 'it has none'}."
+            ) from None
     return key(*call.args, **call.kwargs)
 
 

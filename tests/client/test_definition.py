@@ -161,3 +161,18 @@ def test_mypy_checks_calls_against_the_signature(tmp_path):
     found = {int(line.split(":")[1]) for line in output.stdout.splitlines() if ": error:" in line}
     lines = enumerate(path.read_text().splitlines(), 1)
     assert found == {number for number, line in lines if line.endswith("# wrong")}
+
+
+def test_settings_name_jobs_and_queues_in_any_letter_case(app):
+    app.config["JERB_WORKERS"] = {"video": 1, "VIDEO": 2, "Mail": 3}
+    app.config["JERB_QUEUES"] = {"DEFAULT": 4, "BULK": 5}
+    app.config["JERB_JOBS"] = {"GREET": {"QUEUE": "bulk"}}
+    jerb = Jerb()
+    jerb.job(name="encode", queue="video")(lambda: None)
+    jerb.init_app(app)
+    jerb.job(name="send", queue="mail")(lambda: None)
+    jerb.job(name="post", queue="Mail")(lambda: None)
+    assert jerb.job(name="greet")(lambda: None).delay().queue == "bulk"
+    settings = app.extensions["jerb"].settings
+    assert settings.workers == {"video": 2, "Mail": 3}
+    assert settings.queues == {"default": 4, "bulk": 5}

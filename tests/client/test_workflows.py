@@ -187,3 +187,23 @@ def test_whatever_step_is_cut_short_the_flow_ends_in_order(jerb, monkeypatch, se
     jerb.drain()
     assert sorted(ran) == list(range(15))
     assert all(ran.index(parent) < ran.index(n) for n in parents for parent in parents[n])
+
+
+def test_the_running_job_can_be_a_parent(jerb, step):
+    @jerb.job
+    def first():
+        step.using(after=current_job).delay("one")
+        step.using(after=[current_job]).delay("two")
+        return "first"
+
+    first.delay()
+    jerb.drain()
+    assert sorted(j.result for j in jerb.jobs(name="step")) == [["one", "first"], ["two", "first"]]
+
+
+def test_a_hand_given_key_absorbs_only_calls_with_the_same_parents(jerb, step):
+    early, late = step.delay("early"), step.delay_in(3600, "late")
+    one, twin, other = (step.using(unique_key="k", after=p).delay(1) for p in (early, early, late))
+    jerb.drain()
+    assert twin == one
+    assert statuses(one, other) == ["succeeded", "blocked"]

@@ -7,7 +7,7 @@ from enum import Enum
 
 import pytest
 
-from flask_jerb import Limit, Rate
+from flask_jerb import Jerb, Limit, Rate
 from flask_jerb.client import gates
 from tests.support.waiting import wait_until
 
@@ -119,3 +119,78 @@ def test_a_key_that_raises_fails_the_attempt(jerb):
     job = jerb.job(name="work", limit=Limit(1, key=lambda n: 1 / n))(lambda n: None).delay(0)
     jerb.drain(raise_errors=False)
     assert (job.refresh().status, job.errors[0].type) == ("retrying", "ZeroDivisionError")
+
+
+@pytest.mark.stores("sqlite")
+def test_a_key_that_fits_no_argument_says_so(jerb):
+    job = jerb.job(name="work", limit=Limit(1, key=lambda uid: uid))(lambda user, n: 0).delay(1, 2)
+    jerb.drain(raise_errors=False)
+    assert "after the job's: user, n" in job.refresh().reason
+
+
+@pytest.mark.stores("sqlite")
+def test_a_number_in_the_settings_keeps_the_key_name_and_period(app):
+    app.config["JERB_JOBS"] = {"work": {"limit": "5", "rate": {"n": 7}}, "bare": {"rate": 2}}
+    jerb, runtime = Jerb(app), app.extensions["jerb"]
+    work = jerb.job(name="work", limit=Limit(1, abs, "a"), rate=Rate(1, 60, abs, "b"))(lambda n: 0)
+    assert runtime.options(work).limit == Limit(5, abs, "a")
+    assert runtime.options(work).rate == Rate(7, 60, abs, "b")
+    assert runtime.options(jerb.job(name="bare")(lambda: 0)).rate == Rate(2, per=1)
+
+
+def park(jerb, jobs, bound):
+    """Leave the jobs waiting at a gate that has just come free."""
+    jerb.drain()
+    assert {job.refresh().status for job in jobs} == {"blocked"}
+    jobs[0].runtime.clock.skipped += bound.per * 2
+
+
+@pytest.mark.parametrize("hindrance", ["paused", "expired"])
+def test_jobs_that_will_not_start_hold_up_nobody_behind_them(jerb, hindrance):
+    quota = Rate(1, per=600, name="api")
+    expires = 600 if hindrance == "expired" else None
+    ahead = jerb.job(name="ahead", rate=quota, queue="slow", expires=expires)(lambda: None)
+    behind = jerb.job(name="behind", rate=quota)(lambda: None)
+    behind.delay()
+    jerb.drain()
+    jobs = [*(ahead.delay() for _ in range(15)), behind.delay(), behind.delay()]
+    park(jerb, jobs, quota)
+    if hindrance == "paused":
+        jerb.pause("slow")
+    gates.refill(jobs[0].runtime)
+    assert [job.refresh().status for job in jobs[-2:]] == ["ready", "blocked"]
+
+
+def test_an_unserved_queue_holds_up_nobody_behind_a_shared_limit(project):
+    app = project.write("""
+        printer = Limit(1, name="printer")
+        ahead = jerb.job(name="ahead", limit=printer, queue="slow")(lambda: None)
+        behind = jerb.job(name="behind", limit=printer)(lambda: log("start") or gate("go"))
+    """)
+    app.behind.delay()
+    project.worker("--queues", "default")
+    project.wait_for("start")
+    with app.jerb.batch() as batch:
+        for _ in range(100):
+            batch.add(app.ahead)
+    last = app.behind.delay()
+    app.jerb.drain()
+    wait_until(lambda: app.jerb.stats()["blocked"] == 101)
+    project.open("go")
+    last.wait(40)
+
+
+@pytest.mark.stores("sqlite")
+@pytest.mark.parametrize("deployed", [Rate(20, per=600), Rate(20, per=300), None])
+def test_a_raised_changed_or_removed_bound_reaches_the_jobs_that_wait(jerb, deployed):
+    def work(): ...
+
+    old = jerb.job(rate=Rate(1, per=600))(work)
+    _, *jobs = (old.delay() for _ in range(11))
+    park(jerb, jobs, old.options.rate)
+    new = jerb.job(rate=deployed)(work)
+    if deployed and deployed.per == 600:
+        new.delay()
+        jerb.drain()
+    gates.refill(jobs[0].runtime)
+    assert jerb.stats()["blocked"] == 0
