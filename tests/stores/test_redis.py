@@ -160,6 +160,83 @@ def test_a_huge_insert_is_seen_whole_or_not_at_all(store):
     assert totals(store) == {"ready": 100_000}
 
 
+def test_a_long_insert_that_is_cut_short_is_stored_whole_or_not_at_all(store, admin, monkeypatch):
+    records, run = [job(n) for n in range(2500)], store._link.run
+
+    def insert_until(step):
+        steps = iter(range(step))
+
+        def dying(*arguments, **options):
+            if next(steps, None) is None:
+                raise KeyboardInterrupt
+            return run(*arguments, **options)
+
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(store._link, "run", dying)
+            store.insert(records)
+
+    insert_until(2)
+    assert (totals(store), claim(store, 1)) == ({}, [])
+    assert [admin.ttl(key) > 0 for key in admin.keys("*staged*")] == [True]
+    for step in (3, 4, 6):
+        store.clear()
+        insert_until(step)
+        admin.config_set("maxmemory", 1)
+        assert totals(store) == {"ready": 2500}
+        assert admin.keys("*staged*") == admin.keys("*committed") == []
+        admin.config_set("maxmemory", 0)
+
+
+def test_a_long_insert_lets_others_in_and_reports_taken_keys(store, monkeypatch):
+    run, seen = store._link.run, []
+    store.insert([job(0, key="held")])
+
+    def watched(script, *arguments, **options):
+        if script == "unstage" and len(seen) < 2:
+            seen.append(len(claim(store, 5000)))
+        return run(script, *arguments, **options)
+
+    monkeypatch.setattr(store._link, "run", watched)
+    records = [*(job(n) for n in range(1, 2500)), job(2500, key="held")]
+    assert store.insert(records) == {uid(2500): uid(0)}
+    assert seen == [1, 1000]
+
+
+def test_a_long_insert_that_loses_a_part_stores_nothing(store, admin, monkeypatch):
+    run = store._link.run
+
+    def forgetful(*arguments, **options):
+        for key in admin.keys("*staged*"):
+            admin.delete(key)
+        return run(*arguments, **options)
+
+    monkeypatch.setattr(store._link, "run", forgetful)
+    with pytest.raises(StoreUnavailable, match="none is stored"):
+        store.insert([job(n) for n in range(1500)])
+    assert totals(store) == {}
+
+
+def test_a_long_insert_that_fills_the_server_leaves_nothing(store, admin):
+    admin.config_set("maxmemory", admin.info("memory")["used_memory"] + (5 << 20))
+    with pytest.raises(StoreUnavailable, match="memory is full"):
+        store.insert([job(n, payload="x" * 1000) for n in range(8000)])
+    assert (totals(store), admin.keys("*staged*")) == ({}, [])
+
+
+def test_a_silent_server_costs_one_call_however_many_connections_it_had(store, server, admin):
+    def opens_several():
+        admin.client_pause(200)
+        race(4, lambda _: store.now())
+        return len(admin.client_list()) > 2
+
+    wait_until(opens_several)
+    server.freeze()
+    with pytest.raises(StoreUnavailable):
+        store.now()
+    server.thaw()
+    wait_until(lambda: len(admin.client_list()) == 1)
+
+
 def test_news_does_not_pile_up_for_a_busy_worker(store, admin):
     assert not store.wait(0.01)
     for number in range(500):

@@ -14,7 +14,6 @@ from typing import Any, Final
 from redis import exceptions
 from redis.connection import AbstractConnection
 
-from ..base import DEADLINE
 from .server import FAILURES, Server
 
 #: Past this many connections a caller waits for one, but only so long: none can be starved.
@@ -22,7 +21,13 @@ _POOL_SIZE: Final = 32
 _POOL_WAIT: Final = 0.5
 #: A connection that answered this recently is taken to be alive.
 _FRESH: Final = 0.005
-_WRITERS: Final = ("insert", "exchange", "promote", "clear_records")
+#: The files that come between ``layout.lua`` and a script's own.
+_PRELUDES: Final = {
+    **dict.fromkeys(("count", "find", "get", "holders", "waiting"), ("whole",)),
+    **dict.fromkeys(("exchange", "clear_records"), ("writes",)),
+    **dict.fromkeys(("insert", "unstage"), ("writes", "parts")),
+    "promote": ("whole", "writes"),
+}
 #: The server did nothing, and another may be the primary now.
 _TURNED_AWAY: Final = (exceptions.MovedError, exceptions.ReadOnlyError)
 
@@ -39,7 +44,7 @@ def pack_command(*words: bytes) -> list[bytes]:
 @cache
 def _script(name: str) -> tuple[bytes, bytes]:
     """The first words of a call to this script: by its digest, and by its text."""
-    parts = ("layout", "writes", name) if name in _WRITERS else ("layout", name)
+    parts = ("layout", *_PRELUDES.get(name, ()), name)
     text = b"".join((files(__package__) / "lua" / f"{part}.lua").read_bytes() for part in parts)
     digest = sha1(text, usedforsecurity=False).hexdigest().encode()
     return _bulk(b"EVALSHA") + _bulk(digest), _bulk(b"EVAL") + _bulk(text)
@@ -65,23 +70,19 @@ class Link:
         self._size = 0
         self._pid = os.getpid()
 
-    def run(
-        self, script: str, *arguments: bytes, repeatable: bool = True, extra_time: float = 0.0
-    ) -> Any:
+    def run(self, script: str, *arguments: bytes, repeatable: bool = True) -> Any:
         """Run a script. Unless it is ``repeatable``, it is never sent twice."""
         by_digest, by_text = _script(script)
         count, first = len(arguments) + 4, _bulk(arguments[0])
         request = [b"*%d\r\n%b%b%b" % (count, by_digest, self._keys, first)]
         request += map(_bulk, arguments[1:])
         try:
-            return self.send(request, repeatable, extra_time)
+            return self.send(request, repeatable)
         except exceptions.NoScriptError:
             request[0] = b"*%d\r\n%b%b%b" % (count, by_text, self._keys, first)
-            return self.send(request, repeatable, extra_time)
+            return self.send(request, repeatable)
 
-    def send(
-        self, request: Sequence[bytes], repeatable: bool = True, extra_time: float = 0.0
-    ) -> Any:
+    def send(self, request: Sequence[bytes], repeatable: bool = True) -> Any:
         """Send a packed command, and return its reply undecoded."""
         started = monotonic()
         connection, answered = self._take()
@@ -93,7 +94,8 @@ class Link:
                 try:
                     if connection is None:
                         connection = self._server.connect()
-                    return _ask(connection, request, extra_time)
+                    connection.send_packed_command(request, False)  # type: ignore[no-untyped-call]
+                    return connection.read_response(True)
                 except exceptions.NoScriptError:
                     raise
                 except BaseException as error:
@@ -103,7 +105,10 @@ class Link:
                     if not isinstance(error, FAILURES):
                         raise
                     self._server.doubt()
-                    stale = reused and repeatable and not isinstance(error, exceptions.TimeoutError)
+                    if silent := isinstance(error, exceptions.TimeoutError):
+                        # Each of the others would cost a call, even after a failover.
+                        self.close()
+                    stale = reused and repeatable and not silent
                     in_time = monotonic() - started < _POOL_WAIT
                     if last_try or not (in_time and (stale or isinstance(error, _TURNED_AWAY))):
                         raise self._server.unavailable(error) from None
@@ -134,13 +139,6 @@ class Link:
             hang_up(connection)
         else:
             self._idle.put((connection, monotonic()))
-
-
-def _ask(connection: AbstractConnection, request: Sequence[bytes], extra_time: float) -> Any:
-    connection.send_packed_command(request, False)  # type: ignore[no-untyped-call]
-    if extra_time and not connection.can_read(DEADLINE + extra_time):
-        raise exceptions.TimeoutError("Timeout reading from the server")
-    return connection.read_response(True)
 
 
 def _is_alive(connection: AbstractConnection | None) -> bool:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Final
+from typing import Any
 
 from msgspec import convert
 
 from ...errors import ConfigError, StoreUnavailable
+from ...ids import new_token
 from ...records import STATUSES, Change, Record
 from ..base import FORMAT_VERSION, Cell, Count, Outlook, Query, Receipt, Store, Swap, check_format
 from . import wire
@@ -16,9 +17,6 @@ from .link import Link, pack_command
 from .news import News
 from .server import Server
 from .wire import MOST_ITEMS, decode, encode, in_parts
-
-#: A long insert is one script, and gets this many more seconds for each further part.
-_TIME_PER_PART: Final = 0.2
 
 
 class RedisStore(Store):
@@ -56,10 +54,26 @@ class RedisStore(Store):
         if len(records) == 1 and (plain := wire.pack_plain(records[0])):
             self._link.run("insert_plain", plain)
             return {}
-        parts = tuple(in_parts(records, wire.pack_records))
-        extra_time = (len(parts) - 1) * _TIME_PER_PART
-        taken = decode(self._link.run("insert", *parts, extra_time=extra_time))
-        return dict(zip(taken[::2], taken[1::2], strict=True)) if taken else {}
+        parts = list(in_parts(records, wire.pack_records))
+        taken = self._link.run("insert", *parts) if len(parts) == 1 else self._insert_long(parts)
+        return {taken[i].decode(): taken[i + 1].decode() for i in range(0, len(taken), 2)}
+
+    def _insert_long(self, parts: Sequence[bytes]) -> Any:
+        """All or none, without one script that would keep every other caller waiting."""
+        name, last = new_token().encode(), b"%d" % len(parts)
+        for number, part in enumerate(parts, 1):
+            self._link.run("stage", name, b"%d" % number, last, part, repeatable=False)
+        return self._place_committed(name)
+
+    def _place_committed(self, own: bytes = b"") -> Any:
+        while (taken := self._link.run("unstage", own)) is None:
+            pass
+        return taken
+
+    def _read(self, script: str, argument: bytes) -> Any:
+        while (reply := self._link.run(script, argument)) is None:
+            self._place_committed()
+        return reply
 
     def exchange(
         self, changes: Sequence[Change], wants: Mapping[str, int], token: str, now: float
@@ -89,7 +103,7 @@ class RedisStore(Store):
     def promote(self, now: float, limit: int) -> Outlook:
         while True:
             step = max(0, min(limit, MOST_ITEMS))
-            moved, queues, next_due = decode(self._link.run("promote", encode((now, step))))
+            moved, queues, next_due = decode(self._read("promote", encode((now, step))))
             limit -= moved
             if moved < MOST_ITEMS or limit <= 0:
                 return Outlook(queues, None if next_due is False else float(next_due))
@@ -114,14 +128,14 @@ class RedisStore(Store):
         return [record for part in parts for record in self._records("waiting", part)]
 
     def _records(self, script: str, argument: bytes) -> list[Record]:
-        return wire.to_records(wire.decode_columns(b"".join(self._link.run(script, argument))))
+        return wire.to_records(wire.decode_columns(b"".join(self._read(script, argument))))
 
     def holders(self, keys: Sequence[str]) -> Mapping[str, str]:
-        ids = [id for part in in_parts(keys) for id in decode(self._link.run("holders", part))]
+        ids = [id for part in in_parts(keys) for id in decode(self._read("holders", part))]
         return {key: id for key, id in zip(keys, ids, strict=True) if id}
 
     def count(self, batch: str | None = None) -> list[Count]:
-        return convert(decode(self._link.run("count", encode((STATUSES, batch)))), list[Count])
+        return convert(decode(self._read("count", encode((STATUSES, batch)))), list[Count])
 
     def read_cells(self, groups: Sequence[str], names: Sequence[str] | None = None) -> list[Cell]:
         groups = list(dict.fromkeys(groups))
@@ -139,6 +153,7 @@ class RedisStore(Store):
         return self._news.wait(timeout)
 
     def clear(self) -> None:
+        self._place_committed()
         for script in ("clear_records", "clear_keys"):
             cursor = start = encode("0")
             while (cursor := self._link.run(script, cursor)) != start:
@@ -151,7 +166,7 @@ class RedisStore(Store):
         found = []
         memory = self._memory()
         policy = memory.get("maxmemory_policy", "")
-        # The volatile policies evict only keys that expire, and none of ours does.
+        # The volatile policies evict only keys that expire, and no stored job's does.
         if policy.startswith("allkeys"):
             when = "when" if memory.get("maxmemory") != "0" else "once it has a limit and"
             found.append(

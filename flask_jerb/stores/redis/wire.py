@@ -55,7 +55,7 @@ def is_small(packed: bytes) -> bool:
 
 
 def pack_records(records: Sequence[Record]) -> bytes:
-    """An argument of ``insert.lua``."""
+    """A part of an insert, as ``parts.lua`` reads it."""
     kinds: dict[Any, int] = {}
     ids = []
     rows: list[Any] = []

@@ -1,4 +1,4 @@
--- The commonest call: one ready record that uses no other feature. It writes what insert.lua
+-- The commonest call: one ready record that uses no other feature. It writes what parts.lua
 -- would, in half the time, since it has nothing to gather.
 
 local traits, id, at, due, started, payload = unpack(decode(ARGV[1]))

@@ -8,6 +8,8 @@
 --   lanes:STATUS:SCOPE        set: the lanes that are not empty
 --   ready:QUEUE, waits:VALUE  records in claim order: the score is minus the priority
 --   delayed                   scheduled and retrying records, by due_at
+--   staged:NAME, taken:NAME   lists: the parts of a long insert, and the keys that it found taken
+--   committed                 list: the names of the long inserts that are being placed
 --   cells:GROUP               hash: name -> value
 --   news                      a short stream, which waiting workers read
 --   format                    the format's version
@@ -22,6 +24,7 @@
 -- away while the slot is moving, instead of failing it half done.
 local PREFIX = KEYS[1]
 local HEADS, HOLDERS, DELAYED = PREFIX .. 'heads', PREFIX .. 'holders', PREFIX .. 'delayed'
+local COMMITTED = PREFIX .. 'committed'
 local STATUS, TOKEN, PRIORITY, WATCHED, QUEUE, NAME, KEY, BATCH, WAITS_ON, REASON =
   1, 2, 3, 4, 5, 6, 7, 8, 9, 10
 -- unpack() fails at 8,000 values. Even, so that pairs stay together.
