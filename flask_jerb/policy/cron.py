@@ -162,5 +162,8 @@ def _read_zone(timezone: object) -> ZoneInfo:
     names = _zone_names()
     if known := names.get("_".join(name.lower().split())):
         return ZoneInfo(known)
-    hint = nearest(name, names.values(), otherwise="Give a name such as 'Europe/Berlin'.")
+    hint = "Give a name such as 'Europe/Berlin'."
+    # What looks most like PST or GMT+2 is a zone with other times: MST, or Etc/GMT+2.
+    if len(name.strip()) > 4 and not any(map(str.isdigit, name)):
+        hint = nearest(name, names.values(), otherwise=hint)
     raise ConfigError(f"Unknown time zone {show(name)}. {hint}")

@@ -106,13 +106,19 @@ def normalise(expression: object) -> str:
 
 def split(expression: str) -> list[str]:
     """The five, six or seven fields of a normalised expression."""
+    if expression.startswith(("TZ=", "CRON_TZ=")):
+        raise ConfigError("give the time zone apart from it, as timezone=.")
+    if expression.startswith("@every"):
+        raise ConfigError("there is no @every. Use a step: */5 * * * * is every 5 minutes.")
+    if (shorthand := f"@{expression.lower()}") in _ALIASES:
+        raise ConfigError(f"a shorthand starts with @. Did you mean {shorthand!r}?")
     if expression.startswith("@") and expression not in _ALIASES:
         raise ConfigError(f"there is no such shorthand. {nearest(expression, _ALIASES)}")
     parts = _ALIASES.get(expression, expression).split()
     if not 5 <= len(parts) <= 7:
         raise ConfigError(
-            f"it has {len(parts)} fields. Give five (minute, hour, day, month, weekday), "
-            "six (seconds first) or seven (the year last)."
+            f"it has {len(parts)} field{'s' * (len(parts) != 1)}. Give five (minute, hour, day, "
+            "month, weekday), six (seconds first) or seven (the year last), with spaces between."
         )
     return parts
 

@@ -174,6 +174,38 @@ def test_a_wrong_expression_is_refused_with_its_cause(expression, cause):
     assert len(str(caught.value)) < 400
 
 
+@pytest.mark.parametrize(
+    ("expression", "advice"),
+    [
+        ("CRON_TZ=Europe/Berlin 0 9 * * *", "as timezone="),
+        ("@every 5m", "Use a step"),
+        ("Daily", "Did you mean '@daily'"),
+        ("*****", "1 field. .*spaces between"),
+        ("0 18 ? * MON-FRI *", "seconds come first"),
+        ("0 0 30W 2 *", "never fires"),
+    ],
+)
+def test_a_habit_from_another_scheduler_gets_advice(expression, advice):
+    with pytest.raises(ConfigError, match=advice):
+        Cron(expression)
+
+
+@pytest.mark.parametrize("zone", ["PST", "GMT+2", "UTC+2"])
+def test_no_zone_with_other_times_is_suggested(zone):
+    with pytest.raises(ConfigError, match="Give a name such as"):
+        Cron("@daily", zone)
+
+
+def test_the_weekday_nearest_a_day_skips_months_without_that_day():
+    february = datetime.fromisoformat("2030-02-01T00:00Z")
+    cron = Cron("* * 31W * *")
+    slot = cron.next_after(february)
+    assert f"{slot:%m-%d %H:%M}" == "03-29 00:00"
+    assert f"{cron.previous_before(slot):%m-%d %H:%M}" == "01-31 23:59"
+    assert f"{Cron('0 0 LW * *').next_after(february):%m-%d}" == "02-28"
+    assert Cron("0 0 29W 2 *").next_after(february).year == 2032
+
+
 def test_quartz_has_no_weekday_zero():
     with pytest.raises(ConfigError, match="weekday must be 1 to 7"):
         Cron("0 0 9 * * 0", dialect="quartz")
