@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import TYPE_CHECKING
 
+from ..client import schedules
 from ..client.presence import PoolInfo
 from ..ids import owner_of
 from ..log import logger
@@ -68,6 +69,8 @@ class Supervisor:
                 signal.signal(number, self._request_stop)
         reporting.tag_log_records()
         preflight.summarize(self._runtime, self._plan.pools, self._plan.processes)
+        if self._plan.burst:
+            self._fire_due_schedules()
         self._fill()
         self._upkeep.repeat(self._keep_leases, self._outages)
         self._upkeep.repeat(self._bury)
@@ -83,6 +86,15 @@ class Supervisor:
             time.sleep(0.01)
         self._upkeep.stop()
         return int(self._plan.burst and self._failed_starts >= _BURST_TRIES)
+
+    def _fire_due_schedules(self) -> None:
+        """Left to the scheduler's thread, they might come after the burst has found no work."""
+        while not self._stop_requests:
+            with self._outages:
+                schedules.tick(self._runtime)
+                return
+            time.sleep(self._outages.pause)
+        self._wanted = 0
 
     def _supervise(self) -> None:
         handled, last = 0, time.monotonic()

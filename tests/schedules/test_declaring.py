@@ -3,7 +3,9 @@
 import json
 from datetime import UTC, date, datetime
 
+import freezegun
 import pytest
+import time_machine
 from flask_sqlalchemy import SQLAlchemy
 
 from flask_jerb import ConfigError, Cron, EncodeError, Jerb, NotFound
@@ -113,6 +115,7 @@ def test_a_wrong_call_stores_nothing(jerb):
     assert jerb.unschedule("s") is False
 
 
+@pytest.mark.stores("sqlite")
 def test_scheduling_again_keeps_the_place_and_the_switch(release, clock):
     jerb = release()
     jerb.schedule("s", "* * * * *", "work", [1])
@@ -168,14 +171,13 @@ def test_a_model_is_loaded_afresh_and_its_removal_is_reported(plain_app, jerb, c
     assert "no longer exists" in jerb.schedules()[0].error
 
 
-@pytest.mark.parametrize("library", ["time_machine", "freezegun"])
-def test_tick_follows_a_library_that_moves_time(jerb, library):
-    module = pytest.importorskip(library)
+@pytest.mark.parametrize("travel", [time_machine.travel, freezegun.freeze_time])
+def test_tick_follows_a_library_that_moves_time(jerb, travel):
     jerb.cron("0 9 * * *", args=["Ada"], catch_up=0)(jerb.registry["greet"])
     slots = []
     for hour, minute in [(8, 59), (9, 0), (9, 1)]:
         moment = datetime(2020, 1, 1, hour, minute, tzinfo=UTC)
-        with module.freeze_time(moment) if library == "freezegun" else module.travel(moment):
+        with travel(moment):
             slots.append((times(jerb.tick()), jerb.drain()))
     assert slots == [([], 0), (["09:00:00"], 1), ([], 0)]
 

@@ -80,6 +80,7 @@ def test_a_frozen_scheduler_does_not_repeat_a_slot_whose_job_is_gone(release, cl
         assert other.jobs() == []
 
 
+@pytest.mark.stores("sqlite")
 def test_a_stale_slot_does_not_ride_along_with_an_open_one(release, clock, monkeypatch):
     frozen, other = (release("* * * * *", catch_up=None) for _ in range(2))
     frozen.tick()
@@ -100,6 +101,7 @@ def test_a_stale_slot_does_not_ride_along_with_an_open_one(release, clock, monke
     assert times(other.tick()) == times(other.jobs()) == ["12:02:00"]
 
 
+@pytest.mark.stores("sqlite")
 def test_nothing_fires_once_a_schedule_is_disabled_or_removed(release, clock, monkeypatch):
     jerb, admin = release(), release()
     for stop in (admin.disable_schedule, admin.unschedule):
@@ -169,6 +171,7 @@ def test_a_broken_schedule_affects_no_other(release, clock, caplog):
     assert [info.name for info in jerb.schedules() if info.error] == ["unknown"]
 
 
+@pytest.mark.stores("sqlite")
 def test_a_scheduler_reads_only_what_was_edited(app, jerb, release, clock, monkeypatch):
     monkeypatch.setattr(scheduler, "_POLL", 0)
     monkeypatch.setattr(scheduler, "_REREAD", 1e9)

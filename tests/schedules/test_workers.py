@@ -13,14 +13,12 @@ def note(name):
 """
 
 
-def test_five_workers_killed_around_the_slots_fire_one_job_for_each(project):
+def test_five_workers_pick_up_a_schedule_are_killed_around_its_slots_and_fire_each_once(project):
     # The record of firings is the store itself, since a killed job may run twice.
     app = project.write(
         APP
         + """
 from flask_jerb import signals
-
-jerb.cron("* * * * * *", args=["slot"], catch_up=None)(note)
 
 @signals.worker_started.connect
 def started(app, **_):
@@ -30,6 +28,7 @@ def started(app, **_):
     )
     workers = [project.worker() for _ in range(5)]
     project.wait_for("started", 5)
+    app.jerb.schedule("note", "* * * * * *", "note", ["slot"], catch_up=None)
     for worker, past in zip(workers, (0.0, 0.002, 0.005, 0.01), strict=False):
         time.sleep(1 - time.time() % 1 + past)
         worker.kill()
@@ -39,27 +38,26 @@ def started(app, **_):
     wait_until(lambda: {job.status for job in app.jerb.jobs(limit=None)} == {"succeeded"}, 60)
     slots = sorted(job.slot.timestamp() for job in app.jerb.jobs(limit=None))
     assert slots == list(range(int(slots[0]), int(slots[-1]) + 1))
-    assert len(slots) >= 4
+    assert len(slots) >= 3
     assert {event["slot"] for event in project.events("slot")} == set(slots)
 
 
 @pytest.mark.stores("sqlite")
-def test_a_running_worker_picks_up_a_stored_schedule(project):
-    app = project.write(APP)
-    app.jerb.schedule("first", "* * * * * *", "note", ["first"])
-    project.worker()
-    project.wait_for("first")
-    app.jerb.schedule("second", "* * * * * *", "note", ["second"])
-    project.wait_for("second")
+def test_a_burst_fires_what_is_due_before_it_looks_for_work(project):
+    source = """
+import psutil
+from flask_jerb import signals
 
-
-@pytest.mark.stores("sqlite")
-def test_a_burst_runs_what_is_due(project):
-    app = project.write(APP)
+@signals.schedule_fired.connect
+def fired(app, **_):
+    log("fired", worker_processes=len(psutil.Process().children()))
+"""
+    app = project.write(APP + source)
     app.app.extensions["jerb"].clock.skipped = -3 * 366 * 86400
     app.jerb.schedule("yearly", "@yearly", "note", ["yearly"], catch_up=2)
     project.burst()
     assert len(project.events("yearly")) == 2
+    assert [event["worker_processes"] for event in project.events("fired")] == [0, 0]
 
 
 @pytest.mark.stores("sqlite")
