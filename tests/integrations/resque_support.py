@@ -75,6 +75,11 @@ class ResqueSide:
     def key_names(self):
         return {key.decode().partition(":")[2] for key in self.redis.keys(self.key("*"))}
 
+    def end_leases(self):
+        """Spare the wait until another worker may adopt the jobs that were taken."""
+        for key in self.redis.keys(self.key("jerb:*:due")):
+            self.redis.zunionstore(key, {key: 0})
+
     def node(self, command, given=None):
         script = Path(__file__).with_name("node_resque.js")
         arguments = [str(self.server.port), self.namespace, command, json.dumps(given)]

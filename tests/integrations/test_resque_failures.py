@@ -46,6 +46,7 @@ if moment := os.environ.get("DIE_AT"):
     assert project.worker(env={"DIE_AT": "job_enqueuing"}).wait() == -signal.SIGKILL
     assert (resque.backlog(), module.jerb.jobs()) == (15, [])
     dead = resque.workers()
+    resque.end_leases()
     assert project.worker(env={"DIE_AT": "job_enqueued"}).wait() == -signal.SIGKILL
     assert len(module.jerb.jobs()) == 5
     dead |= resque.workers()
@@ -130,6 +131,7 @@ def test_a_lost_reply_and_an_outage_of_the_store_lose_nothing(own_project, own_b
         for number in range(2, 10):
             resque.push("echo", number)
         own_backend.server.start()
+        resque.end_leases()
         resque.wait_for_processed(10)
         assert echoed(project) == list(range(10))
         assert resque.failed() == []
