@@ -109,7 +109,7 @@ def test_groups_past_the_sample_are_estimates_and_none_is_missed(runtime, monkey
 
 @one_store
 def test_a_rare_exception_is_reached_in_bounded_pages(runtime):
-    put_jobs(runtime, 5100, status="failed", reason="OSError")
+    put_jobs(runtime, 3100, status="failed", reason="OSError")
     rare = put_jobs(runtime, 1, status="failed", reason="KeyError: 1", age=100)
     matching = search.read_filter(status="failed", exception="KeyError")
     first = search.page(runtime, matching)

@@ -14,8 +14,9 @@ from .search import OTHER, exception_of
 if TYPE_CHECKING:
     from ..runtime import Runtime
 
-#: Past this many jobs, the latest ones stand for the rest.
+#: Past this many jobs, the latest few stand for the rest.
 SAMPLES = {FAILED: 5_000, RETRYING: 1_000}
+_FEW = 1_000
 #: Names that the sample misses get a small one of their own, up to this many of them.
 _MORE_NAMES, _SMALL_SAMPLE = 10, 50
 _EXAMPLES = 50
@@ -36,6 +37,8 @@ def groups(runtime: Runtime, counts: list[Count] | None = None) -> list[dict[str
 
 def _groups(runtime: Runtime, status: str, counts: list[Count]) -> list[dict[str, Any]]:
     store, size = runtime.store, SAMPLES[status]
+    if counting.by_status(counts)[status] > size:
+        size = min(size, _FEW)
     sample = store.find(Query([status]), size, bodies=False)
     totals: Counter[str] = Counter()
     if len(sample) == size:

@@ -23,7 +23,7 @@ FILTERS: Final = ("status", "queue", "name", "exception", "batch", "id")
 #: The exception of a job whose reason names none.
 OTHER: Final = "other"
 #: Stores cannot filter by exception, so one page looks through this many thousand records.
-_MAX_SCANS = 5
+_MAX_SCANS = 3
 
 
 class Filter(NamedTuple):
