@@ -23,10 +23,11 @@ SALES = 3500
 
 class Ledger:
     def __init__(self, shell):
+        self.shell = shell
         self.instance = shell.folder / "instance"
         self.sinks = shell.spawn(sys.executable, "sinks.py", "--mail-port=0", "--webhook-port=0")
         mail, webhooks = printed(self.sinks, r"Mail on port (\d+), webhooks on (\d+)\n").groups()
-        env = ENV | {
+        self.env = env = ENV | {
             "FLASK_SECRET_KEY": "session key for these tests",
             "FLASK_MAIL_PORT": mail,
             "FLASK_WEBHOOK_URL": f"http://127.0.0.1:{webhooks}/",
@@ -154,3 +155,11 @@ def test_nightly_report_gathers_a_result_for_each_user(ledger):
     assert (int(count), amount) == (sales, f"{cents / 100:.2f}")
     assert "idle@example.com: 0 sales, 0.00" in lines
     assert lines.count("@") == len(ledger.sql("SELECT id FROM user"))
+
+
+def test_dev_serves_an_app_that_reads_its_settings_from_the_environment(ledger):
+    env = ledger.env | {"FLASK_SERVER_NAME": "null", "FLASK_JERB_NAMESPACE": "dev"}
+    dev = ledger.shell.flask("jerb", "dev", env=env)
+    assert printed(dev, "Running on|has stopped")[0] == "Running on", dev.output
+    assert Browser(address_of(dev)).get("/login").status_code == 200
+    assert dev.stop() == 0

@@ -1,7 +1,7 @@
 """The nightly report: one job for each user, and one that gathers their results."""
 
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 from flask import render_template
@@ -22,7 +22,8 @@ class Takings:
 @jerb.cron("0 2 * * *", queue="reports", catch_up=7)
 def nightly_report() -> None:
     # The slot, not the clock, so that a late run still reports on the right day.
-    day = current_job.slot.date() - timedelta(days=1)
+    # A job that was enqueued by hand has none.
+    day = (current_job.slot or datetime.now(UTC)).date() - timedelta(days=1)
     with jerb.batch() as batch:
         for user in db.session.scalars(db.select(User).order_by(User.email)):
             batch.add(add_up, user, day)
