@@ -42,8 +42,8 @@ class Fleet:
     def inject(self, kind, index):
         pid = self._process_of(index)
         began = time.time()
-        hit = kind(index, pid)
-        pids = frozenset([pid] if hit is not False else [])
+        kind(index, pid)
+        pids = frozenset([] if kind in (self.restart_store, self.crash_store) else [pid])
         self.faults.append(Fault(kind.__name__.replace("_", " "), began, time.time(), pids))
 
     def kill_process(self, index, pid):
@@ -71,12 +71,10 @@ class Fleet:
 
     def restart_store(self, index, pid):
         self._server.restart()
-        return False
 
     def crash_store(self, index, pid):
         self._server.kill()
         self._server.start()
-        return False
 
     def _freeze(self, index, seconds):
         os.killpg(self._workers[index].pid, signal.SIGSTOP)

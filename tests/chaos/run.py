@@ -48,7 +48,10 @@ def run(kind, folder, *, jobs, seconds, seed):
         producer = Producer(app, random.Random(seed))
         with ThreadPoolExecutor(1) as pool:
             producing = pool.submit(producer.run, jobs, seconds)
-            _inject(fleet, random.Random(seed), seconds / 60, producing.done)
+            try:
+                _inject(fleet, random.Random(seed), seconds / 60, producing.done)
+            finally:
+                producer.stopped = True
             producing.result()
         _settle(app.jerb.store, folder)
         producer.probe_keys()

@@ -56,7 +56,7 @@ class Accepted(NamedTuple):
 class Producer:
     def __init__(self, app, random):
         self.accepted = []
-        self.refusals = 0
+        self.stopped = False
         self._app = app
         self._random = random
 
@@ -64,7 +64,7 @@ class Producer:
         """Enqueue until `count` calls are accepted, evenly over so many seconds."""
         groups = [self._bulk, self._fan_in, self._chain, self._gated, self._twins, self._singles]
         started = time.monotonic()
-        while len(self.accepted) < count:
+        while len(self.accepted) < count and not self.stopped:
             for group in self._random.sample(groups, len(groups)):
                 time.sleep(
                     max(started + seconds * len(self.accepted) / count - time.monotonic(), 0)
@@ -72,7 +72,6 @@ class Producer:
                 try:
                     group()
                 except StoreUnavailable:
-                    self.refusals += 1
                     time.sleep(0.2)
 
     def probe_keys(self):

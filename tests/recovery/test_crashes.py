@@ -155,3 +155,26 @@ def test_a_process_that_a_job_forks_runs_no_other_job(project):
     job.wait(60)
     held.wait(60)
     assert [event["pid"] for event in project.events("end") + project.events("quick")] == [pid] * 21
+
+
+@pytest.mark.stores("mariadb", "mysql")
+def test_a_worker_that_freezes_inside_a_transaction_does_not_keep_its_locks(project):
+    source = """
+        import signal
+        from flask_jerb.stores.sql.server_links import ServerLink
+
+        def write_and_freeze(link, sql, params=(), write=ServerLink.write):
+            count = write(link, sql, params)
+            if sql.startswith("UPDATE") and "succeeded" in params:
+                log("frozen")
+                os.killpg(0, signal.SIGSTOP)
+            return count
+
+        if "FREEZE" in os.environ:
+            ServerLink.write = write_and_freeze
+        """
+    job = write(project, source, JERB_LEASE=2).quick.delay(7)
+    project.worker(env={"FREEZE": "1"})
+    project.wait_for("frozen")
+    project.worker()
+    assert job.wait(80) == 7
