@@ -34,7 +34,12 @@ def _link(connection: Any) -> ServerLink:
     os.set_blocking(descriptor, blocking)  # gevent changes it for each socket object that it makes.
     connection.set_character_set("utf8mb4")
     link.write("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
-    link.write("SET innodb_lock_wait_timeout = 2, time_zone = '+00:00'")
+    # A worker that freezes or loses power inside a transaction would keep its locks for hours.
+    # The first versioned comment is MariaDB's; MySQL can only limit all idling.
+    link.write(
+        "SET innodb_lock_wait_timeout = 2, time_zone = '+00:00'"
+        " /*M! , idle_transaction_timeout = 10 */ /*!80000 , wait_timeout = 20 */"
+    )
     return link
 
 
