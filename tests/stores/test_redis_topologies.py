@@ -1,8 +1,10 @@
 """The ways to reach Redis: URLs, the user's clients, TLS, Sentinel and Cluster."""
 
+import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from itertools import count
 
 import pytest
 import redis
@@ -150,6 +152,29 @@ def test_the_store_carries_on_through_a_failover():
             assert waiter.result()
         with make_client(servers.url) as client:
             assert client.hlen("{jerb}:heads") == 3
+
+
+def test_the_store_leaves_a_demoted_primary_that_still_takes_writes():
+    with SentinelSet() as servers, closing(RedisStore(servers.url)) as store:
+        with servers.primary.connect() as old, servers.replica.connect() as new:
+            # So that Sentinel can neither demote it nor close its connections.
+            old.execute_command("ACL", "SETUSER", "default", "-slaveof", "-replicaof")
+            store.setup()
+            with servers.sentinel.connect() as sentinel:
+                sentinel.execute_command("SENTINEL", "FAILOVER", servers.service)
+            wait_until(lambda: new.info("replication")["role"] == "master")
+            numbers = count()
+
+            def reaches_the_new_one():
+                store.insert([job(next(numbers))])
+                return new.info("keyspace").get("db1", {}).get("keys", 0) > 1
+
+            wait_until(reaches_the_new_one)
+            assert old.info("replication")["role"] == "master"
+        servers.sentinel.kill()
+        # The primary goes on serving without any Sentinel.
+        until = time.monotonic() + 1
+        wait_until(lambda: store.now() and time.monotonic() > until)
 
 
 @pytest.fixture(scope="module")

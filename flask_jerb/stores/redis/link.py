@@ -87,6 +87,9 @@ class Link:
         started = monotonic()
         connection, answered = self._take()
         try:
+            if connection is not None and self._server.has_left(connection):
+                hang_up(connection)
+                connection = None
             if not repeatable and started - answered > _FRESH and not _is_alive(connection):
                 connection = None
             for last_try in (False, True):

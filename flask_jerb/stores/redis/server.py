@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from time import monotonic
 from typing import Any
 
 from redis import Redis
@@ -16,6 +18,8 @@ from ..base import DEADLINE
 from .clients import Client, make_client, patience, read_url
 
 FAILURES = (RedisError, RedisClusterException, OSError)
+#: Seconds for which Sentinel's word on the primary is trusted, at least.
+_TRUST = 0.25
 
 
 class Server:
@@ -36,6 +40,9 @@ class Server:
         self._key = key
         self._client = None if isinstance(source, str) else source
         self._map_is_stale = False
+        self._watched: SentinelConnectionPool | None = None
+        self._address: tuple[str, int] | None = None
+        self._next_look = 0.0
         self.label = read_url(source).label if isinstance(source, str) else _label(source)
 
     def connect(self) -> AbstractConnection:
@@ -48,7 +55,24 @@ class Server:
         }
         connection: AbstractConnection = pool.connection_class(**options)
         connection.connect()  # type: ignore[no-untyped-call]
+        if isinstance(pool, SentinelConnectionPool):
+            self._watched, self._address = pool, _address(connection)
         return connection
+
+    def has_left(self, connection: AbstractConnection) -> bool:
+        """Whether Sentinel names another primary than the one at the end of this connection.
+
+        After a planned failover the old one takes writes for ten more seconds, and loses them.
+        """
+        if (pool := self._watched) is None:
+            return False
+        if (started := monotonic()) >= self._next_look:
+            self._next_look = started + DEADLINE
+            with suppress(*FAILURES):
+                self._address = pool.sentinel_manager.discover_master(pool.service_name)
+            # Sentinels that are slow or down must not hold up a primary that works.
+            self._next_look = started + max(_TRUST, 20 * (monotonic() - started))
+        return _address(connection) != self._address
 
     def doubt(self) -> None:
         """Ask where the primary is before the next connection."""
@@ -90,6 +114,10 @@ class Server:
             node = client.nodes_manager.get_node_from_slot(key_slot(self._key.encode()))
             return client.get_redis_connection(node)
         return client
+
+
+def _address(connection: Any) -> tuple[str, int]:
+    return connection.host, connection.port
 
 
 def _label(client: Client) -> str:
