@@ -2,6 +2,8 @@
 #   make test ARGS="tests/stores --stores=redis"
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests start hundreds of interpreters, and each would compile everything again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test test-mongodb lint demo chaos bench
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import psutil
 
+from tests.support.processes import kill_at_exit
 from tests.support.waiting import wait_until
 
 HEAD = """\
@@ -51,6 +52,7 @@ class Command:
                 start_new_session=True,
             )
         self.pid = self.process.pid
+        kill_at_exit(self.pid)
 
     @property
     def output(self):
