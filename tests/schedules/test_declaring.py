@@ -8,7 +8,7 @@ import pytest
 import time_machine
 from flask_sqlalchemy import SQLAlchemy
 
-from flask_jerb import ConfigError, Cron, EncodeError, Jerb, NotFound
+from flask_jerb import ConfigError, Cron, EncodeError, Jerb, JerbError, NotFound
 from flask_jerb.worker import scheduler
 
 from .conftest import times
@@ -169,6 +169,26 @@ def test_a_model_is_loaded_afresh_and_its_removal_is_reported(plain_app, jerb, c
     clock.skip(minutes=1)
     assert jerb.tick() == []
     assert "no longer exists" in jerb.schedules()[0].error
+
+
+@pytest.mark.stores("sqlite")
+def test_a_change_does_not_wait_for_the_callers_own_lock(app):
+    app.config["SQLALCHEMY_DATABASE_URI"] = app.config["JERB_URL"]
+    db, jerb = SQLAlchemy(app), Jerb(app)
+    work = jerb.job(name="work")(lambda: None)
+
+    class User(db.Model):
+        id = db.Column(db.Integer, primary_key=True)
+
+    with app.app_context():
+        db.create_all()
+        db.session.add(User())
+        db.session.flush()
+        with pytest.raises(JerbError, match="Commit first"):
+            jerb.schedule("s", "@daily", work)
+        db.session.commit()
+        jerb.schedule("s", "@daily", work)
+    assert [info.name for info in jerb.schedules()] == ["s"]
 
 
 @pytest.mark.parametrize("travel", [time_machine.travel, freezegun.freeze_time])

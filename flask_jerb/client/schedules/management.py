@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from ... import signals
-from ...errors import ConfigError, EncodeError, NotFound
+from ...errors import ConfigError, EncodeError, JerbError, NotFound
 from ...parsing import nearest, read_name, show
 from ...policy.cron import Cron
 from ...settings import read_count
@@ -59,7 +60,7 @@ def save(
         lines = {line: entry.lines.get(line) or runtime.now()}
         return replace(entry, definition=definition, lines=lines, error="")
 
-    entries.edit(runtime.store, name, change)
+    _edit(runtime, name, change)
 
 
 def unschedule(runtime: Runtime, name: str) -> bool:
@@ -78,7 +79,7 @@ def unschedule(runtime: Runtime, name: str) -> bool:
             )
         return replace(entry, definition=None)
 
-    return entries.edit(runtime.store, name, change)
+    return _edit(runtime, name, change)
 
 
 def set_enabled(runtime: Runtime, name: str, enabled: bool) -> None:
@@ -92,7 +93,7 @@ def set_enabled(runtime: Runtime, name: str, enabled: bool) -> None:
             return entry
         return replace(entry, enabled=enabled, cursor=max(entry.cursor, runtime.now()), owed=0.0)
 
-    entries.edit(runtime.store, name, change)
+    _edit(runtime, name, change)
 
 
 def fire_now(runtime: Runtime, name: str) -> Job[Any]:
@@ -104,6 +105,15 @@ def fire_now(runtime: Runtime, name: str) -> Job[Any]:
         enqueue.submit(runtime, [job])
         signals.schedule_fired.notify(runtime.app, name=name, job=job)
     return job
+
+
+def _edit(runtime: Runtime, name: str, change: Callable[[str | None], Entry | None]) -> bool:
+    if runtime.is_locked_by_caller():
+        raise JerbError(
+            f"The schedule {name!r} cannot be changed now: db.session holds the write lock of the"
+            " SQLite file that JERB_URL names. Commit first, or give the jobs a file of their own."
+        )
+    return entries.edit(runtime.store, name, change)
 
 
 def _read_name(name: object) -> str:
