@@ -62,6 +62,8 @@ class Details(Struct, omit_defaults=True):
     #: The unique key that the job should hold, and whether it keeps it while it runs.
     key: str = ""
     until_finished: bool = False
+    #: The latest due time among the calls that it has absorbed, from which its expiry counts.
+    renewed_at: float = 0.0
     #: Ids of the jobs and batches that it depends on.
     after: list[str] = []
     after_finished: list[str] = []

@@ -13,7 +13,7 @@ from ..ids import new_token, read_id
 from ..policy import outcomes
 from ..records import CANCELLED, FAILED, HELD, SUCCEEDED, Change, Record, guarded, is_job
 from ..stores import Store
-from . import family, workflows
+from . import family, stopping, workflows
 from .job import Job
 from .reading import FULL_PAGE, chunks, resolve, update, write
 
@@ -86,6 +86,7 @@ def _cancel(runtime: Runtime, records: Sequence[Record], reason: str) -> list[Re
     now = runtime.now()
 
     def decide(record: Record) -> Change | None:
+        stopping.announce(runtime, record)
         over = record.status in (SUCCEEDED, CANCELLED)
         return None if over or not is_job(record) else outcomes.cancelled(record, now, reason)
 

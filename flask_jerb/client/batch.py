@@ -34,6 +34,8 @@ class Batch:
         self._open = False
         self._jobs: list[Job[Any]] = []
         self._waiting_parents: list[Job[Any]] = []
+        #: While it is open: its own id, and those of the jobs and batches that wait for it.
+        self._downstream = {self.id}
 
     @classmethod
     def new(cls, runtime: Runtime) -> Batch:
@@ -56,6 +58,11 @@ class Batch:
         if not isinstance(job, Configured):
             raise ConfigError(
                 f"batch.add takes a job function and then its arguments, not {job!r:.80}."
+            )
+        if any(parent.id in self._downstream for parent in job.parents):
+            raise ConfigError(
+                f"{job.job.name} would wait for the batch that it is a member of, and so for ever."
+                " Enqueue it with delay() in place of batch.add()."
             )
         member = enqueue.draft(self._runtime, job, args, kwargs)
         member.record.batch = self.id
@@ -138,6 +145,8 @@ class Batch:
         self._waiting_parents += [parent for parent in parents if parent.draft is not None]
         database = self._runtime.hooks.database()
         for job in jobs:
+            if parents and self._downstream & {*job.details.after, *job.details.after_finished}:
+                self._downstream.update(filter(None, (job.id, job.record.batch)))
             if database is not None and len(jobs) == 1:
                 database.follow(job)
             if job.draft is not None:

@@ -11,6 +11,7 @@ from ..errors import ConfigError
 from ..ids import read_id
 from ..parsing import read_name
 from ..records import BATCH, BLOCKED, HELD, READY, Record, Status
+from ..settings import read_count
 from ..stores import PAUSED, Count, Query
 from . import cells, counting
 from .batch import Batch
@@ -68,8 +69,7 @@ def read_statuses(given: str | Iterable[str] | None) -> list[str]:
 
 def jobs(runtime: Runtime, matching: Query, limit: int | None) -> list[Job[Any]]:
     records: Iterable[Record]
-    if limit is not None and limit < 0:
-        raise ConfigError(f"limit must be 0 or more, or None for all jobs; not {limit}.")
+    limit = read_count(limit, "limit")
     if limit == 0 or not matching.statuses:
         return []
     if limit is not None and limit <= FULL_PAGE:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from ..records import RUNNING, Record
 from ..stores import Swap
+from . import cells
 from .reading import chunks
 
 if TYPE_CHECKING:
@@ -20,16 +21,11 @@ _GROUP = "stopping"
 _ended_here: deque[tuple[str, str]] = deque(maxlen=10_000)
 
 
-def announce(runtime: Runtime, records: Iterable[Record]) -> None:
-    """Call it before cancelling these jobs."""
-    until = str(runtime.now() + MAX_STOPPING)
-    swaps = [
-        Swap(_GROUP, f"{record.id} {record.token}", None, until)
-        for record in records
-        if record.status == RUNNING and _may_be_limited(runtime, record)
-    ]
-    if swaps:
-        runtime.store.swap_cells(swaps)
+def announce(runtime: Runtime, record: Record) -> None:
+    """Call it before cancelling the job."""
+    if record.status == RUNNING and _may_be_limited(runtime, record):
+        until = str(runtime.now() + MAX_STOPPING)
+        cells.swap(runtime.store, _GROUP, f"{record.id} {record.token}", None, until)
 
 
 def note_ended(record: Record) -> None:

@@ -52,7 +52,7 @@ def store_one(runtime: Runtime, job: Job[Any]) -> None:
     record.key = details.key
     store = runtime.store
     while holder := store.insert([record]).get(record.id):
-        found = twins.bring_forward(store, {holder: record.due_at}, runtime.now())
+        found = twins.absorb(runtime, {holder: [record.due_at]})
         if holder in found:
             job.draft = None
             return job.become(found[holder])

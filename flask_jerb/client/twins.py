@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from ..details import Details, read_details, write_details
+from ..ids import new_token
 from ..policy import outcomes
-from ..records import HELD, MERGED, Record, apply, guarded
-from ..stores import Store
+from ..records import CANCELLED, FINISHED, HELD, MERGED, RUNNING, Change, Record, apply, guarded
 from .reading import update, write
 
+if TYPE_CHECKING:
+    from .runtime import Runtime
 
-def take_keys(store: Store, records: Sequence[Record], now: float) -> list[Record]:
+
+def take_keys(runtime: Runtime, records: Sequence[Record]) -> list[Record]:
     """Give held jobs their keys. Return those that are still held, for their parents' sake."""
-    still_held = []
+    store, now, still_held = runtime.store, runtime.now(), []
     while records:
         changes, keys = [], {}
         for record in records:
@@ -34,29 +38,60 @@ def take_keys(store: Store, records: Sequence[Record], now: float) -> list[Recor
                     still_held.append(by_id[change.id])
         if not refused:
             break
-        _merge(store, {id: (by_id[id], keys[id]) for id in refused}, now)
+        _merge(runtime, {id: (by_id[id], keys[id]) for id in refused}, now)
         records = [record for record in store.get(list(refused)) if record.status == HELD]
     return still_held
 
 
-def bring_forward(store: Store, due: Mapping[str, float], now: float) -> dict[str, Record]:
-    """Make each of these jobs due no later than its given time, and return them by id."""
-    twins = {twin.id: twin for twin in store.get(list(due))}
-    moved = update(
-        store, list(twins.values()), lambda twin: outcomes.brought_forward(twin, due[twin.id], now)
-    )
-    return twins | {twin.id: twin for twin in moved}
+def absorb(runtime: Runtime, calls: Mapping[str, Sequence[float]]) -> dict[str, Record]:
+    """Have each twin stand for calls with these due times. Return those that can, by id."""
+    store, now = runtime.store, runtime.now()
+    twins = {twin.id: twin for twin in store.get(list(calls))}
+
+    def decide(twin: Record) -> Change | None:
+        twins[twin.id] = twin
+        change = outcomes.brought_forward(twin, min(calls[twin.id]), now)
+        details = read_details(twin)
+        expires = _expires(runtime, twin, details)
+        if expires is None or twin.status in FINISHED:
+            return change
+        if twin.status == RUNNING:
+            # Its worker is about to cancel it, which would take these calls along.
+            return expiry(twin, details, expires, now)
+        if (latest := max(calls[twin.id])) > details.renewed_at:
+            details.renewed_at = latest
+            change = change or guarded(twin, token=new_token())
+            change.details = write_details(details)
+        return change
+
+    update(store, list(twins.values()), decide)
+    return {id: twin for id, twin in twins.items() if twin.status != CANCELLED}
 
 
-def _merge(store: Store, refused: Mapping[str, tuple[Record, str]], now: float) -> None:
-    holders = store.holders(list({key for _, key in refused.values()}))
-    due: dict[str, float] = {}
-    changes = []
+def expiry(claimed: Record, details: Details, expires: float | None, now: float) -> Change | None:
+    """The cancellation of a job that was claimed too late for every call that it stands for."""
+    if expires is None or claimed.started_at - max(claimed.due_at, details.renewed_at) <= expires:
+        return None
+    reason = f"Expired: not started within {expires:g} s of its due time"
+    return outcomes.cancelled(claimed, now, reason)
+
+
+def _expires(runtime: Runtime, record: Record, details: Details) -> float | None:
+    function = runtime.registry.by_any_name.get(record.name)
+    return details.options.get("expires", runtime.options(function).expires if function else None)
+
+
+def _merge(runtime: Runtime, refused: Mapping[str, tuple[Record, str]], now: float) -> None:
+    holders = runtime.store.holders(list({key for _, key in refused.values()}))
+    calls: dict[str, list[Record]] = {}
     for record, key in refused.values():
         if (twin := holders.get(key, record.id)) != record.id:
-            due[twin] = min(due.get(twin, record.due_at), record.due_at)
-            pointer = write_details(Details(survivor=twin))
-            changes.append(guarded(record, status=MERGED, at=now, details=pointer))
+            calls.setdefault(twin, []).append(record)
     # In this order, a crash between the two loses nothing.
-    bring_forward(store, due, now)
-    write(store, changes)
+    survivors = absorb(runtime, {twin: [call.due_at for call in calls[twin]] for twin in calls})
+    merges = [
+        guarded(call, status=MERGED, at=now, details=write_details(Details(survivor=twin)))
+        for twin in survivors
+        for call in calls[twin]
+    ]
+    write(runtime.store, merges)

@@ -52,7 +52,7 @@ def advance(runtime: Runtime) -> bool:
 def settle(runtime: Runtime, held: Sequence[Record]) -> None:
     """Look at the unique keys and parents of held jobs, and move each to where it belongs."""
     for chunk in chunks(held):
-        _place(runtime, twins.take_keys(runtime.store, chunk, runtime.now()))
+        _place(runtime, twins.take_keys(runtime, chunk))
 
 
 def wake(runtime: Runtime) -> bool:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import signals
 from ..client.current import RunningJob, Scribe, running
+from ..client.twins import expiry
 from ..details import parse_details, write_details
 from ..errors import DecodeError, Fail, JobInterrupted, JobTimeout
 from ..log import logger
@@ -102,7 +103,7 @@ class Attempt:
         except BaseException as error:
             self.outcome = self._ended_by(error)
         if self.admission is not None:
-            self.gates = [ticket.gate for ticket in self.admission.tickets]
+            self.gates = self.admission.leave()
         if self.job.edited and self.outcome.details is None:
             self.outcome.details = write_details(self.job.details)
         try:
@@ -115,11 +116,9 @@ class Attempt:
             logger.exception("A teardown function raised after the job %s", self.record.name)
 
     def _turned_away(self) -> Change | None:
-        expires = self.options.expires
-        if expires is not None and self.record.started_at - self.record.due_at > expires:
-            reason = f"Expired: not started within {expires:g} s of its due time"
-            return outcomes.cancelled(self.record, self.runtime.clock.estimate(), reason)
-        return None
+        if (expires := self.options.expires) is None:
+            return None
+        return expiry(self.record, self.job.details, expires, self.runtime.clock.estimate())
 
     def _perform(self, function: JobFunction[..., Any]) -> Any:
         app, job = self.runtime.app, self.job

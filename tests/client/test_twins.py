@@ -109,3 +109,17 @@ def test_ids_from_a_batch_resolve_to_the_survivor(jerb):
     assert jerb.stats()["succeeded"] == 3
     assert jerb.cleanup(0) == 3
     assert jerb.store.count() == []
+
+
+@pytest.mark.parametrize("claimed", [False, True])
+@pytest.mark.parametrize("in_batch", [False, True])
+def test_a_fresh_call_does_not_expire_with_its_stale_twin(jerb, claimed, in_batch):
+    work = jerb.job(name="work", unique=True, expires=600)(lambda: "ran")
+    runtime = work.delay().runtime
+    runtime.clock.skipped += 3600
+    if claimed:
+        jerb.store.exchange([], {"default": 1}, "worker:1", runtime.now())
+    with jerb.batch() as batch:
+        job = batch.add(work) if in_batch else work.delay()
+    jerb.drain()
+    assert (job.wait(0), job.duplicate) == ("ran", not claimed)

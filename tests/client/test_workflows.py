@@ -207,3 +207,12 @@ def test_a_hand_given_key_absorbs_only_calls_with_the_same_parents(jerb, step):
     jerb.drain()
     assert twin == one
     assert statuses(one, other) == ["succeeded", "blocked"]
+
+
+def test_a_member_cannot_wait_for_its_own_batch(jerb, step):
+    with jerb.batch() as batch:
+        child = step.using(after=batch).delay("child")
+        for parent in (batch, child):
+            with pytest.raises(ConfigError, match="for ever"):
+                batch.add(step.using(after_finished=parent), "member")
+    assert (batch.total, child.status) == (0, "ready")

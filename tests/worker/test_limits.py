@@ -194,3 +194,23 @@ def test_a_raised_changed_or_removed_bound_reaches_the_jobs_that_wait(jerb, depl
         jerb.drain()
     gates.refill(jobs[0].runtime)
     assert jerb.stats()["blocked"] == 0
+
+
+@pytest.mark.parametrize("action", ["cancel", "delete"])
+def test_a_job_keeps_its_slot_while_it_is_stopping(project, action):
+    app = project.write("""
+        @jerb.job(limit=Limit(1))
+        def work(wait):
+            log("start", key=0)
+            try:
+                if wait:
+                    gate("never")
+            finally:
+                log("end", key=0)
+    """)
+    first = app.work.delay(True)
+    project.worker()
+    project.wait_for("start")
+    getattr(app.jerb, action)(first.id)
+    app.work.delay(False).wait(60)
+    assert most_at_once(project.events()) == {0: 1}
