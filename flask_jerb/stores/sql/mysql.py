@@ -147,16 +147,18 @@ class MySQL(StepwiseDialect):
     ) -> Sequence[Row]:
         if queue is not None and name is not None:
             return [(status, queue, name) for status in statuses]
-        onward = "queue > %s OR " * (queue is None) + "queue = %s AND name > %s"
+        # With the status fixed by a test of its own, the optimizer would read all of that status.
         hop = (
-            f"(SELECT status, queue, name FROM {self.scan(LISTING)} AND status = %s AND ({onward})"
+            f"(SELECT %s, status, queue, name FROM {self.scan(LISTING)} AND (status > %s"
+            " OR status = %s AND (queue > %s OR queue = %s AND name > %s))"
             f" ORDER BY {self.order(LISTING)} LIMIT 1)"
         )
         found: list[Row] = []
         last: Sequence[Row] = [(status, queue or "", "") for status in statuses]
         while last:
-            params = [v for s, q, n in last for v in (s, *[q] * (1 + (queue is None)), n)]
-            last = link.read(" UNION ALL ".join([hop] * len(last)), params)
+            params = [value for s, q, n in last for value in (s, s, s, q, q, n)]
+            rows = link.read(" UNION ALL ".join([hop] * len(last)), params)
+            last = [row[1:] for row in rows if row[0] == row[1] and queue in (None, row[2])]
             found += last
         return [lane for lane in found if name in (None, lane[2])]
 
