@@ -41,7 +41,6 @@ class Service:
             self._current.terminate()
         self._current = subprocess.Popen(
             self._command,
-            env={**os.environ, "FLASK_JERB_WORKER_RELOAD": "0"},
             # Ctrl-C has to reach it once only, through this process: twice means "hurry".
             start_new_session=True,
             preexec_fn=_end_with_parent,

@@ -21,7 +21,12 @@ _COUNT = click.IntRange(min=1)
 @click.option("--processes", "-p", type=_COUNT, metavar="N", default=1, help="Worker processes.")
 @click.option("--max-memory", type=_COUNT, metavar="MB", help="Recycle a process above this size.")
 @click.option("--burst", is_flag=True, help="Exit once nothing is due or running.")
-@click.option("--reload", is_flag=True, help="Restart when the code changes, for development.")
+@click.option(
+    "--reload",
+    is_flag=True,
+    allow_from_autoenv=False,  # The worker that it starts would inherit it, and start another.
+    help="Restart when the code changes, for development.",
+)
 @click.option("--alive-file", metavar="PATH", help="Keep this file fresh for a liveness probe.")
 @click.option("--log-level", type=_LEVELS, help="How much Jerb logs.  [default: info]")
 def worker(
