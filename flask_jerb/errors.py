@@ -3,7 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .client.job import Job
 
 
 class JerbError(Exception):
@@ -24,6 +29,20 @@ class DecodeError(JerbError):
 
 class StoreUnavailable(JerbError):
     """The store is unreachable, full or too slow. A write may or may not have happened."""
+
+
+class JobsNotStored(StoreUnavailable):
+    """The app's data was committed, but the store did not take the ``jobs`` that waited for it."""
+
+    jobs: Sequence[Job[Any]] = ()
+
+
+class NeverCommitted(JerbError):
+    """Jobs waited for a commit that did not come."""
+
+
+class NoHost(JerbError, RuntimeError):
+    """A job asked for an absolute link, and no host can be trusted."""
 
 
 class NotFound(JerbError, LookupError):
@@ -53,7 +72,12 @@ class Fail(JerbError):
 class Retry(JerbError):
     """Raise in a job to spend this attempt and run again, ``after`` so long or by the backoff."""
 
-    def __init__(self, message: str = "", *, after: float | timedelta | None = None) -> None:
+    def __init__(
+        self, message: str | float | timedelta = "", *, after: float | timedelta | None = None
+    ) -> None:
+        if after is None and isinstance(message, int | float | timedelta):
+            after = message
+            message = ""
         super().__init__(message or "the job asked for a retry")
         self.after = None if after is None else to_seconds(after, "Retry(after=...)")
 

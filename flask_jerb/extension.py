@@ -41,9 +41,9 @@ class Jerb:
     """Background jobs for one or more Flask apps."""
 
     def __init__(self, app: Flask | None = None, *, state: Any = None) -> None:
-        #: The job functions, by name.
-        self.registry = Registry()
         self._apps = Apps()
+        #: The job functions, by name.
+        self.registry = Registry(self._apps.import_jobs)
         self._middlewares = Middlewares(self._apps)
         self._state = state
         if app is not None:
@@ -157,7 +157,9 @@ class Jerb:
 
     def clear(self) -> None:
         """Remove everything that Jerb has stored for the current app."""
-        self._apps.current().store.clear()
+        runtime = self._apps.current()
+        runtime.refuse_if_locked("Jobs")
+        runtime.store.clear()
 
     # Schedules
 

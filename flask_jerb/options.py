@@ -10,7 +10,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, Literal, TypedDict
 
-from .backoff import Backoff, default
+from .backoff import Backoff, default, exponential, linear
 from .errors import ConfigError
 from .parsing import (
     MAX_INT,
@@ -151,6 +151,9 @@ def _read_deadline(value: object, what: str) -> float | None:
 
 
 def _read_backoff(value: object, what: str) -> object:
+    for curve in (exponential, linear):
+        if value is curve:
+            raise ConfigError(f"{what} needs the call: write backoff.{curve.__name__}().")
     return value if callable(value) else read_seconds(value, what)
 
 
@@ -223,7 +226,7 @@ _SETTING: dict[str, Reader] = {
 
 def read_options(given: Mapping[str, Any], where: str) -> dict[str, Any]:
     """Check any subset of :class:`JobOptions`, and return it as :class:`Options` holds it."""
-    return read_fields(given, _JOB, where)
+    return read_fields(given, _JOB, where, also=("name", "aliases"))
 
 
 def read_overrides(given: Mapping[str, Any], where: str) -> dict[str, Any]:
@@ -240,4 +243,4 @@ def read_call_options(given: Mapping[str, Any], where: str) -> dict[str, Any]:
     for key in given:
         if key in _JOB and key not in _CALL:
             raise ConfigError(f"{where}: {key} cannot be set for one call. Set it on the job.")
-    return read_fields(given, _CALL, where)
+    return read_fields(given, _CALL, where, also=("after", "after_finished", "unique_key", "meta"))

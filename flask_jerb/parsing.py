@@ -186,14 +186,15 @@ def put(target: dict[str, Any], key: str, value: Any, what: str) -> None:
 
 
 def read_fields(
-    given: Mapping[Any, Any], readers: Mapping[str, Reader], where: str
+    given: Mapping[Any, Any], readers: Mapping[str, Reader], where: str, also: Iterable[str] = ()
 ) -> dict[str, Any]:
-    """Read each key, in any letter case, with the reader of that name."""
+    """Read each key, in any letter case, with its reader. The caller has read those in ``also``."""
     fields: dict[str, Any] = {}
     for key, value in given.items():
         name = key if key in readers else as_word(key)
         if name not in readers:
-            raise ConfigError(f"{where}: unknown key {show(key)}. {nearest(name, readers)}")
+            hint = nearest(name, [*readers, *also])
+            raise ConfigError(f"{where}: unknown key {show(key)}. {hint}")
         what = f"{where}: {name}"
         put(fields, name, readers[name](value, what), what)
     return fields

@@ -94,6 +94,7 @@ def _cancel(runtime: Runtime, records: Sequence[Record], reason: str) -> list[Re
 
 
 def _jobs(runtime: Runtime, ids: Sequence[str]) -> Iterator[list[Record]]:
+    runtime.refuse_if_locked("Jobs")
     for chunk in chunks(ids, FULL_PAGE):
         found = resolve(runtime.store, chunk).values()
         yield list({record.id: record for record in found if is_job(record)}.values())

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 from weakref import WeakSet
 
 from flask import current_app, has_app_context
@@ -46,5 +48,12 @@ class Apps:
         if self.latest is None:
             raise NoApp("This Jerb has no app yet. Call jerb.init_app(app) first.")
         if len(self._runtimes) > 1:
+            gc.collect()  # An app holds itself in cycles, so an earlier test's may linger.
+        if len(self._runtimes) > 1:
             raise NoApp("This Jerb serves several apps. Choose one: `with app.app_context():`.")
         return self.latest
+
+    def import_jobs(self) -> None:
+        """Import the current app's ``JERB_IMPORTS``, if it is clear which app that is."""
+        with contextlib.suppress(NoApp):
+            self.current().import_jobs()

@@ -82,7 +82,8 @@ class RunningJob(Job[Any]):
         return self
 
     def _save(self, patience: float) -> None:
-        if not self.scribe.save(self, patience):
+        # What the job's own lock keeps out now is written later, with its outcome at the latest.
+        if not self.scribe.save(self, 0 if self.runtime.is_locked_by_caller() else patience):
             raise JobInterrupted("The job was cancelled, or another worker has taken it over.")
 
 

@@ -53,7 +53,8 @@ class Hooks:
     def _new_context(self, request: Request | None) -> Any:
         if request is not None:
             return self._create_url_adapter(request)
-        self._look_around()
+        if self._database is None or (self._awaits_alembic and "alembic" in sys.modules):
+            self._look_around()
         adapter = self._create_url_adapter(request)
         if adapter is None and (job := running.get()) and job.runtime is self.runtime:
             return links.adapter_for(job)

@@ -106,6 +106,7 @@ def workers(runtime: Runtime) -> list[WorkerInfo]:
 
 
 def set_paused(runtime: Runtime, queue: str, paused: bool) -> None:
+    runtime.refuse_if_locked("Queues")
     cells.put(runtime.store, PAUSED, read_name(queue, "queue"), "1" if paused else None)
 
 

@@ -10,15 +10,11 @@ from flask.globals import app_ctx
 from werkzeug.exceptions import HTTPException
 from werkzeug.routing import MapAdapter
 
-from ..errors import JerbError
+from ..errors import NoHost
 from .job import Job
 
 # TRUSTED_HOSTS does not look at what follows the colon.
 _is_host = re.compile(r"([\w.-]{1,253}|\[[0-9a-fA-F:.]{2,45}\])(:\d{1,5})?", re.ASCII).fullmatch
-
-
-class NoHost(JerbError, RuntimeError):
-    """A job asked for an absolute link, and no host can be trusted."""
 
 
 class Links:

@@ -26,7 +26,8 @@ class UnknownJob(NotFound, KeyError):
 class Registry(Mapping[str, "JobFunction[..., Any]"]):
     """Lists each job under its name, and finds it under its aliases too."""
 
-    def __init__(self) -> None:
+    def __init__(self, import_jobs: Callable[[], None] = lambda: None) -> None:
+        self._import_jobs = import_jobs
         self.codec = Codec()
         self._jobs: dict[str, JobFunction[..., Any]] = {}
         self.by_any_name: dict[str, JobFunction[..., Any]] = {}
@@ -69,6 +70,8 @@ class Registry(Mapping[str, "JobFunction[..., Any]"]):
         self.crons.setdefault(schedule.job, []).append(schedule)
 
     def __getitem__(self, name: str) -> JobFunction[..., Any]:
+        if name not in self.by_any_name:
+            self._import_jobs()
         if job := self.by_any_name.get(name):
             return job
         close = get_close_matches(str(name)[:200], self._jobs, n=1)

@@ -41,6 +41,7 @@ def cleanup(runtime: Runtime, older_than: float, statuses: Sequence[str]) -> Ite
         raise ConfigError(f"older_than must be 0 or more seconds, not {older_than:g}.")
     if unfinished := [status for status in statuses if status not in FINISHED]:
         raise ConfigError(f"cleanup removes finished jobs; status cannot be {unfinished[0]!r}.")
+    runtime.refuse_if_locked("Jobs")
     before = runtime.now() - older_than
     for status in statuses:
         yield from remove_older(runtime.store, status, before)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from flask import Flask, has_app_context
 
-from ..errors import ConfigError
+from ..errors import ConfigError, JerbError
 from ..log import logger
 from ..options import Options
 from ..settings import load_settings
@@ -95,6 +95,14 @@ class Runtime:
         """Whether a write to the store would wait for the caller's own ``db.session``."""
         database = self.hooks.database()
         return database is not None and database.holds_store_lock()
+
+    def refuse_if_locked(self, what: str) -> None:
+        """Say so at once, rather than wait for the caller's own lock and then blame the store."""
+        if self.is_locked_by_caller():
+            raise JerbError(
+                f"{what} cannot be changed now: db.session holds the write lock of the SQLite file"
+                " that JERB_URL names. Commit first, or give the jobs a file of their own."
+            )
 
     def import_jobs(self) -> None:
         """Import the modules in ``JERB_IMPORTS``."""

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from ..client import gates, history, workflows
-from ..client.current import RunningJob
 from ..client.presence import PoolInfo
 from ..client.reading import write
 from ..errors import JobInterrupted, Retry, Snooze
@@ -26,12 +25,6 @@ if TYPE_CHECKING:
     from ..client.runtime import Runtime
 
 _PREFIX = "drain-"
-
-
-class _Scribe(DirectScribe):
-    def save(self, job: RunningJob, patience: float | None) -> bool:
-        # What the job's own lock keeps out now is written with its outcome.
-        return job.runtime.is_locked_by_caller() or super().save(job, patience)
 
 
 def drain(runtime: Runtime, advance: float, raise_errors: bool) -> int:
@@ -80,7 +73,7 @@ def _next_queues(runtime: Runtime, most_skipped: float) -> Sequence[str]:
 
 def _run(runtime: Runtime, recorder: history.Recorder, record: Record, raise_errors: bool) -> bool:
     """Say whether the claim led to an attempt."""
-    attempt = Attempt(runtime, record, _Scribe(), Timer())
+    attempt = Attempt(runtime, record, DirectScribe(), Timer())
     try:
         attempt.run()
         if isinstance(attempt.error, KeyboardInterrupt):

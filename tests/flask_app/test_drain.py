@@ -1,6 +1,7 @@
 import pytest
 import sqlalchemy as sa
 from flask import Flask, current_app, g, has_request_context
+from flask_sqlalchemy import SQLAlchemy
 from sqlalchemy.orm import scoped_session, sessionmaker
 
 from flask_jerb import Jerb, JerbError, Rate, current_job
@@ -147,3 +148,52 @@ def test_a_view_finds_a_job_from_jerb_imports_by_name(folder, monkeypatch):
     module = folder.write("", JERB_IMPORTS=["imported_jobs"])
     module.app.add_url_rule("/", "index", lambda: module.jerb.registry["hidden"].delay().name)
     assert module.app.test_client().get("/").text == "hidden"
+
+
+def test_a_script_finds_a_job_from_jerb_imports_by_name(folder, monkeypatch):
+    monkeypatch.syspath_prepend(folder.folder)
+    (folder.folder / "scripted_jobs.py").write_text(
+        "from app import jerb\n@jerb.job\ndef hidden(): return 7\n"
+    )
+    registry = folder.write("", JERB_IMPORTS=["scripted_jobs"]).jerb.registry
+    assert registry["hidden"].delay().name == "hidden"
+    with pytest.raises(KeyError, match="Did you mean 'hidden'"):
+        registry["hiden"]
+
+
+def test_a_row_that_a_job_deleted_is_gone_for_the_caller(test_site):
+    site, session = test_site, test_site.db.session
+
+    @site.jerb.job
+    def remove(user):
+        session.delete(user)
+        session.commit()
+
+    with site.app.app_context():
+        ada, bob = site.add("ada"), site.add("bob")
+        remove.delay(ada)
+        session.commit()
+        assert (ada.id, bob.id) == (1, 2)
+        site.jerb.drain()
+        assert (session.get(site.User, 1), session.get(site.User, 2)) == (None, bob)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_the_apps_of_earlier_tests_do_not_count(tmp_path, shared):
+    db, jerb = SQLAlchemy(), Jerb()
+    greet = jerb.job(name="greet")(lambda: None)
+    url = f"sqlite:///{tmp_path}/app.sqlite"
+
+    def one_test():
+        app = Flask("factory")
+        app.config.update(TESTING=True, SQLALCHEMY_DATABASE_URI=url)
+        if shared:
+            app.config["JERB_URL"] = url
+        db.init_app(app)
+        jerb.init_app(app)
+        greet.delay()
+        assert jerb.drain() == 1
+        close_app(app)
+
+    one_test()
+    one_test()

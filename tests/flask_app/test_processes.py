@@ -205,3 +205,21 @@ def test_a_fixture_that_drops_every_table_keeps_working(site):
         site.db.session.commit()
     site.jerb.drain()
     assert site.ran == ["ada"]
+
+
+@pytest.mark.stores("sqlite")
+def test_in_a_worker_a_checkpoint_does_not_wait_for_the_jobs_own_lock(project, write_site):
+    site = write_site("""
+        from flask_jerb import current_job
+
+        @jerb.job(retries=0, timeout=30)
+        def load():
+            db.session.add(User())
+            db.session.flush()
+            for n in range(50):
+                current_job.save_checkpoint(n)
+            db.session.commit()
+    """)
+    job = site.load.delay()
+    project.burst()
+    assert job.refresh().status == "succeeded"

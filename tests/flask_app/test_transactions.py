@@ -198,6 +198,22 @@ def test_the_apps_own_sqlite_lock_is_never_waited_for(make_site, tmp_path):
     assert site.ran == ["first use"]
 
 
+def test_managing_under_the_apps_own_sqlite_lock_says_why_it_cannot(make_site, tmp_path):
+    url = f"sqlite:///{tmp_path}/app.sqlite"
+    site = make_site(JERB_URL=url, SQLALCHEMY_DATABASE_URI=url)
+    jerb, job = site.jerb, site.note.delay_in(60, 1)
+    jerb.schedule("daily", "0 0 * * *", site.note, args=[1])
+    calls = [(jerb.cancel, job), (jerb.run_now, job), (jerb.delete, job), (jerb.pause, "default")]
+    calls += [(jerb.cleanup, 0), (jerb.clear,), (jerb.tick,), (jerb.fire_now, "daily")]
+    with site.app.app_context():
+        site.add("ada", flush=True)
+        for call, *args in calls:
+            with pytest.raises(JerbError, match="holds the write lock"):
+                call(*args)
+        site.db.session.commit()
+        assert jerb.cancel(job)
+
+
 def test_a_batch_and_its_children_wait_as_one(site):
     with site.app.app_context():
         with site.jerb.batch() as batch:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from ... import signals
-from ...errors import ConfigError, EncodeError, JerbError, NotFound
+from ...errors import ConfigError, EncodeError, NotFound
 from ...parsing import nearest, read_name, show
 from ...policy.cron import Cron
 from ...settings import read_count
@@ -100,6 +100,7 @@ def fire_now(runtime: Runtime, name: str) -> Job[Any]:
     """Enqueue the schedule's job once more, even while it is disabled."""
     name = _read_name(name)
     schedule = _find(runtime, name, cells.read(runtime.store, entries.GROUP, name))
+    runtime.refuse_if_locked("Jobs")
     with runtime.app.app_context():
         job = schedule.draft(runtime, runtime.now())
         enqueue.submit(runtime, [job])
@@ -108,11 +109,7 @@ def fire_now(runtime: Runtime, name: str) -> Job[Any]:
 
 
 def _edit(runtime: Runtime, name: str, change: Callable[[str | None], Entry | None]) -> bool:
-    if runtime.is_locked_by_caller():
-        raise JerbError(
-            f"The schedule {name!r} cannot be changed now: db.session holds the write lock of the"
-            " SQLite file that JERB_URL names. Commit first, or give the jobs a file of their own."
-        )
+    runtime.refuse_if_locked(f"The schedule {name!r}")
     return entries.edit(runtime.store, name, change)
 
 

@@ -97,6 +97,7 @@ class Timetable:
 
 def tick(runtime: Runtime) -> list[Job[Any]]:
     """Enqueue all that is due, and return those jobs, oldest slot first."""
+    runtime.refuse_if_locked("Schedules")
     timetable, now = Timetable(runtime), runtime.now()
     jobs = staging.release(runtime)
     timetable.refresh(fully=True)

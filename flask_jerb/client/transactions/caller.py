@@ -47,8 +47,10 @@ def set_aside(database: Database) -> Iterator[Callable[[], None]]:
             scoped.registry.set(session)
         for row in session.identity_map.values():
             if not session.is_modified(row):
+                state = inspect(row, raiseerr=True)
                 # With names, expiry does not cascade to rows that are modified.
-                session.expire(row, inspect(row, raiseerr=True).mapper.attrs.keys())
+                session.expire(row, state.mapper.attrs.keys())
+                state.expired = True  # Or `session.get` would return a row that a job deleted.
 
 
 def _refuse_shared_writes(session: Session) -> None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
+from weakref import WeakMethod
 
 from flask import current_app, globals, has_app_context
 from sqlalchemy import event
@@ -35,7 +36,7 @@ class Database:
         teardowns[:] = [self._end_context if f == self._close_session else f for f in teardowns]
         for engine in runtime.app_engines().values():
             if engine.dialect.name == "sqlite" and runtime.is_configured_in(engine):
-                event.listen(engine, "checkout", self._set_up_store)
+                event.listen(engine, "checkout", _weakly(self._set_up_store))
         if (session := self.session()) is not None:
             for connection in sessions.connections(session):
                 Ledger.of(runtime, session).note(connection, None)
@@ -103,7 +104,7 @@ class Database:
         if _borrows_app_context() and self._end_request not in hooks[None]:
             hooks[None] = [self._end_request, *hooks[None]]
 
-    def _set_up_store(self, *checkout: Any) -> None:
+    def _set_up_store(self) -> None:
         """Later, the app may hold the very lock that making the tables needs."""
         if not self.store_is_set_up:
             self.store_is_set_up = True
@@ -115,7 +116,8 @@ class Database:
         try:
             if session is not None:
                 try:
-                    self._warn_of_writes(session, error)
+                    if error is None and (job := running.get()) is not None:
+                        _warn_of_writes(session, job)
                 finally:
                     self._close_session(error)
         finally:
@@ -126,14 +128,15 @@ class Database:
         if endings.by_context and _borrows_app_context():
             endings.end_request(self.runtime, error)
 
-    def _warn_of_writes(self, session: Session, error: BaseException | None) -> None:
-        if error is None and (job := running.get()) is not None and has_writes(session):
-            logger.warning(
-                "%s %s left writes uncommitted, and they are rolled back. Call"
-                " db.session.commit() in the job.",
-                job.name,
-                job.id,
-            )
+
+def _warn_of_writes(session: Session, job: Job[Any]) -> None:
+    if has_writes(session):
+        logger.warning(
+            "%s %s left writes uncommitted, and they are rolled back. Call"
+            " db.session.commit() in the job.",
+            job.name,
+            job.id,
+        )
 
 
 def has_writes(session: Session) -> bool:
@@ -141,6 +144,12 @@ def has_writes(session: Session) -> bool:
     if ledger is not None and ledger.committed:
         return False
     return sessions.has_changes(session) or (ledger is not None and ledger.has_writes())
+
+
+def _weakly(method: Callable[[], None]) -> Callable[..., None]:
+    """Flask-SQLAlchemy keeps an engine until its app is gone, so a listener must not hold that."""
+    reference = WeakMethod(method)
+    return lambda *event: alive() if (alive := reference()) else None
 
 
 def _wishes(jobs: Sequence[Job[Any]]) -> set[bool | str]:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ...errors import EncodeError, StoreUnavailable
+from ...errors import EncodeError, JerbError, JobsNotStored
 from ...log import logger
 from ...policy import failures
 from ...records import FAILED, Record
@@ -18,12 +18,6 @@ if TYPE_CHECKING:
     from .ledger import Ledger
 
 _NAMED = 20
-
-
-class JobsNotStored(StoreUnavailable):
-    """The app's data was committed, but the store did not take the ``jobs`` that waited for it."""
-
-    jobs: Sequence[Job[Any]] = ()
 
 
 def explain(jobs: Sequence[Job[Any]], holdup: str, ledger: Ledger | None = None) -> None:
@@ -65,7 +59,7 @@ def after_commit(runtime: Runtime, inserted: Sequence[Job[Any]], rest: Sequence[
         return
     try:
         store(runtime, rest)
-    except StoreUnavailable as cause:
+    except JerbError as cause:
         error = JobsNotStored(
             f"The data was committed, but these jobs were not stored: {names(rest)}. {cause}"
         )

@@ -10,7 +10,7 @@ from click.exceptions import Exit
 from flask import after_this_request, has_request_context, request
 from flask.globals import app_ctx
 
-from ...errors import JerbError, StoreUnavailable
+from ...errors import NeverCommitted, StoreUnavailable
 from ...log import logger
 from ..current import running
 from ..job import Job
@@ -24,10 +24,6 @@ _REASON = (
     "Never released: it waited for db.session.commit(), but its {} ended with neither a commit"
     " nor a rollback"
 )
-
-
-class NeverCommitted(JerbError):
-    """Jobs waited for a commit that did not come."""
 
 
 class Waiting:

@@ -29,15 +29,16 @@ def listen() -> None:
 def _executing(cursor: Any, sql: str, parameters: Any, context: Any) -> None:
     if context is None:
         return
-    certain = getattr(context, "is_crud", False) or statements.writes(sql)
+    certain = context.is_crud or statements.writes(sql)
     if certain is False or not has_app_context():
         return
     connection = context.root_connection
     if certain is None and connection.dialect.name != "postgresql":
         return
-    runtime = current_app.extensions.get("jerb")
+    # Through the proxy, reading an attribute takes several times as long.
+    runtime = current_app._get_current_object().extensions.get("jerb")  # type: ignore[attr-defined]
     if runtime is not None and (database := runtime.hooks.database()) is not None:
-        if sql[:20].lstrip().upper().startswith("DROP"):
+        if not context.is_crud and sql[:20].lstrip().upper().startswith("DROP"):
             database.store_is_set_up = False
         session = sessions.existing(database.db)
         if session is not None and sessions.is_transacting_on(session, connection):
@@ -49,7 +50,7 @@ def _executing_bare(cursor: Any, sql: str, context: Any) -> None:
 
 
 def _committed(session: Session) -> None:
-    if KEY in session.info and not session.in_nested_transaction():
+    if KEY in session.__dict__.get("info", ()) and not session.in_nested_transaction():
         session.info[KEY].committed = True
 
 

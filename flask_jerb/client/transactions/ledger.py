@@ -106,7 +106,9 @@ class Ledger:
 
     def close(self) -> None:
         """Without a commit, the jobs are left for the end of their request, job or command."""
-        level, self._levels = self._levels.get(None, Level()), {}
+        level, self._levels = self._levels.get(None) or Level(), {}
+        if not (level.jobs or level.members or self.locked_out):
+            return
         if self.committed:
             for member in level.members:
                 if (draft := member.draft) is not None and draft.options.transactional is True:
