@@ -4,6 +4,7 @@ It runs as a script, so that gevent's patch comes before Flask or the app import
 """
 
 import os
+import signal
 import sys
 
 
@@ -13,11 +14,11 @@ def main() -> None:
     sys.path[:] = [path for path in sys.path if path != here]
     _ignore_the_terminal()
     _end_with(int(parent))
+    os.register_at_fork(after_in_child=_obey_sigterm)
     if mode == "patch":
         from gevent import monkey
 
         monkey.patch_all()
-        os.register_at_fork(after_in_child=_leave_the_event_loop)
     import runpy
 
     if program in ("-m", "-c"):
@@ -34,17 +35,13 @@ def main() -> None:
         runpy.run_path(program, run_name="__main__")
 
 
-def _leave_the_event_loop() -> None:
-    """In a forked copy, a hook that waits, as OpenTelemetry's does, would run the parent's jobs."""
-    from gevent.hub import Hub, set_hub  # type: ignore[attr-defined]
-
-    set_hub(Hub(default=False))
+def _obey_sigterm() -> None:
+    """With our handler, a process that a job forks would ignore ``terminate()``."""
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _ignore_the_terminal() -> None:
     """Ctrl-C reaches every process in the group; only the supervisor should act on it."""
-    import signal
-
     for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
         signal.signal(number, lambda number, frame: None)
 
@@ -53,7 +50,6 @@ def _end_with(parent: int) -> None:
     """Die with the parent, whose heartbeats were this process's right to its jobs."""
     import _thread
     import ctypes
-    import signal
     from time import sleep
 
     def watch() -> None:

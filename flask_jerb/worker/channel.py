@@ -5,7 +5,7 @@ from __future__ import annotations
 import select
 import socket
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -42,6 +42,10 @@ class Channel:
         if not (line := self._lines.readline()).endswith(b"\n"):
             raise EOFError("the other process has gone")
         return msgspec.json.decode(line, type=kind)
+
+    def receive_or_none(self, kind: type[T]) -> T | None:
+        either: Any = kind | None
+        return self.receive(either)  # type: ignore[no-any-return]
 
     def close(self) -> None:
         self._lines.close()

@@ -12,6 +12,7 @@ from ..policy import outcomes
 from ..records import RUNNING
 from ..stores import Query, Store
 from .attempt import Attempt
+from .escalation import CLAIM_LOST
 
 if TYPE_CHECKING:
     from .watchdog import Watchdog
@@ -30,7 +31,7 @@ def stop_lost(store: Store, watchdog: Watchdog, attempts: Collection[Attempt]) -
     }
     for attempt in attempts:
         if (attempt.record.id, attempt.record.token) not in held:
-            watchdog.stop(attempt, JobInterrupted("It was cancelled, or taken over."))
+            watchdog.stop(attempt, JobInterrupted(CLAIM_LOST))
 
 
 def return_strays(store: Store, doubtful: dict[str, float]) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import pkgutil
 import time
 import traceback
@@ -20,10 +19,10 @@ from ..policy.shares import Shares
 from ..records import Record
 from ..stores import Receipt
 from ..stores.base import DEADLINE
-from . import claims, cooperation, recovery, reporting
+from . import claims, cooperation, forks, recovery, reporting
 from .attempt import Attempt
 from .dispatcher import Dispatcher
-from .escalation import GRACE
+from .escalation import GRACE, SHUTDOWN
 from .followups import FollowUps
 from .isolation import IsolatedProcesses
 from .outages import Outages
@@ -88,7 +87,7 @@ class Engine:
         self._notify(signals.worker_started)
         self._beat()
         self._watchdog.start()
-        os.register_at_fork(after_in_child=self._abandon)
+        self._on_fork = forks.FirstInChild(self._abandon)
         loops = [
             *self._dispatcher.couriers(),
             self._scout.keep_looking,
@@ -137,6 +136,7 @@ class Engine:
             self._bridge.close()
         self._scribe.close()
         self._watchdog.close()
+        self._on_fork.close()
         self._isolated.close()
         for pool in self._pools:
             pool.close()
@@ -147,7 +147,7 @@ class Engine:
 
         def stopped() -> bool:
             for attempt in self._watchdog.running:
-                self._watchdog.stop(attempt, JobInterrupted("Its worker is stopping."))
+                self._watchdog.stop(attempt, JobInterrupted(SHUTDOWN))
             return self._dispatcher.held <= (but is not None) and self._dispatcher.flushed
 
         _wait_until(stopped, patience)
@@ -155,6 +155,10 @@ class Engine:
     def _abandon(self) -> None:
         self._dispatcher.claiming = False
         self._watchdog.abandon()
+        forks.end_with_the_job(self._watchdog.running)
+        # An idle host keeps its loop, without which its copy could start no program.
+        if not self._is_idle():
+            forks.leave_the_event_loop()
 
     def _run(self, pool: Pool, record: Record) -> None:
         attempt = Attempt(self._runtime, record, self._scribe, self._pulse)

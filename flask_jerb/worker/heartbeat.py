@@ -34,13 +34,15 @@ class Heartbeat:
         self.interval = min(runtime.settings.lease / 5, 2.0)
         self._runtime = runtime
         self._written: dict[str, str] = {}
-        self._last = self._steady_since = 0.0
+        #: Whether the last beat failed.
+        self.failing = False
+        self._last = self._steady_since = self._last_by_wall = 0.0
         self._retired: deque[str] = deque(maxlen=100)
         self._lock = threading.Lock()
 
     @property
     def due(self) -> bool:
-        return time.monotonic() - self._last >= self.interval
+        return self.failing or time.monotonic() - self._last >= self.interval
 
     @property
     def steady_for(self) -> float:
@@ -51,7 +53,11 @@ class Heartbeat:
     def beat(self, workers: Sequence[WorkerInfo]) -> None:
         # A beat that is late must not bring a retired worker back.
         with self._lock:
-            self._beat([worker for worker in workers if worker.id not in self._retired])
+            try:
+                self._beat([worker for worker in workers if worker.id not in self._retired])
+            except Exception:
+                self.failing = True
+                raise
 
     def retire(self, worker_id: str) -> None:
         with self._lock:
@@ -74,7 +80,9 @@ class Heartbeat:
             self._written[swap.name] = swap.new or ""
         if self._gap(ticks := time.monotonic()):
             self._steady_since = ticks
-        self._last = ticks
+        self._last, self._last_by_wall, self.failing = ticks, time.time(), False
 
     def _gap(self, now: float) -> bool:
-        return now - self._last > 3 * self.interval
+        # The monotonic clock stands still while the machine sleeps, and leases run out meanwhile.
+        silence = max(now - self._last, time.time() - self._last_by_wall)
+        return self.failing or silence > 3 * self.interval

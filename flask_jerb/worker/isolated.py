@@ -16,10 +16,10 @@ import greenlet
 from .. import signals
 from ..errors import JobInterrupted
 from ..records import Record
-from . import reporting
+from . import forks, reporting
 from .attempt import Attempt
 from .channel import Channel, Report
-from .escalation import INTERRUPT
+from .escalation import CLAIM_LOST, INTERRUPT, SHUTDOWN
 from .outages import Outages
 from .pulse import Pulse
 from .scribe import BackgroundScribe
@@ -40,7 +40,8 @@ def serve(runtime: Runtime, role: Role) -> None:
     def interrupt(number: int, frame: FrameType | None) -> None:
         if attempt is not None:
             late = attempt.deadline < time.monotonic()
-            attempt.stop = attempt.timed_out() if late else JobInterrupted("It was told to stop.")
+            reason = CLAIM_LOST if pulse.revoked == attempt.record.id else SHUTDOWN
+            attempt.stop = attempt.timed_out() if late else JobInterrupted(reason)
             if greenlet.getcurrent() is not main:
                 # The app has applied gevent's patch, and the job is waiting for something.
                 sys.modules["gevent"].get_hub().loop.run_callback(throw)
@@ -51,15 +52,19 @@ def serve(runtime: Runtime, role: Role) -> None:
         if attempt is not None and attempt.stop is not None and attempt.interruptible:
             main.throw(attempt.stop)
 
+    def abandon() -> None:
+        pulse.detach()
+        forks.end_with_the_job([attempt] if attempt else [])
+
+    os.register_at_fork(after_in_child=abandon)
     signal.signal(INTERRUPT, interrupt)
     # Its parent decides when a job has to stop.
     signal.signal(signal.SIGTERM, lambda number, frame: None)
     reporting.tag_log_records()
-    with runtime.app.app_context():
-        signals.worker_started.notify(runtime.app)
+    reporting.notify(runtime.app, signals.worker_started)
     channel.send(True)
     with contextlib.suppress(EOFError):
-        while record := channel.receive(Record):
+        while record := channel.receive_or_none(Record):
             with outages:
                 runtime.now()
             attempt = Attempt(runtime, record, scribe, pulse)
@@ -68,3 +73,8 @@ def serve(runtime: Runtime, role: Role) -> None:
             sys.stdout.flush()
             report, attempt = Report(attempt.outcome, attempt.stop is not None, attempt.gates), None
             channel.send(report)
+        reporting.notify(runtime.app, signals.worker_stopping)
+        sys.stdout.flush()
+        channel.send(True)
+        # Its parent ends it, together with whatever its jobs have left running.
+        channel.receive(bool)

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+import gevent
 import psutil
 from gevent.lock import BoundedSemaphore
 
@@ -19,7 +20,7 @@ from ..records import Change
 from . import recovery
 from .attempt import Attempt
 from .channel import Channel, Report
-from .escalation import GRACE, INTERRUPT
+from .escalation import CLAIM_LOST, GRACE, INTERRUPT
 from .spawn import Child, Role
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ _BOOT_LIMIT = 300.0
 #: Seconds between tries to start a process.
 _PAUSE = 15.0
 _POLL = 0.1
+#: Seconds that the receivers of ``worker_stopping`` get.
+_FAREWELL = 2.0
 
 
 class NoProcess(Exception):
@@ -48,6 +51,15 @@ class _Process(Child):
     def kill(self) -> None:
         super().kill()
         self.channel.close()
+
+    def dismiss(self) -> None:
+        """End it between two jobs, once it has sent ``worker_stopping``."""
+        try:
+            with contextlib.suppress(OSError):
+                self.channel.send(None)
+                self.channel.readable(_FAREWELL)
+        finally:
+            self.kill()
 
     @property
     def memory(self) -> int:
@@ -80,7 +92,8 @@ class IsolatedProcesses:
                 return
         try:
             attempt.outcome = self._run(attempt)
-        except JobInterrupted:
+        except JobInterrupted as stop:
+            logger.info("%s %s was stopped. %s", attempt.record.name, attempt.record.id, stop)
             attempt.outcome = outcomes.handed_back(attempt.record)
         except NoProcess as reason:
             now = self._runtime.clock.estimate()
@@ -90,12 +103,11 @@ class IsolatedProcesses:
 
     def reap(self) -> None:
         if self._idle and time.monotonic() - self._idle[0].used_at > _IDLE:
-            self._idle.pop(0).kill()
+            gevent.spawn(self._idle.pop(0).dismiss)
 
     def close(self) -> None:
         idle, self._idle = self._idle, []
-        for process in idle:
-            process.kill()
+        gevent.joinall([gevent.spawn(process.dismiss) for process in idle])
 
     def _run(self, attempt: Attempt) -> Change:
         process = self._ready_process(attempt)
@@ -113,7 +125,7 @@ class IsolatedProcesses:
                 raise
             return recovery.timed_out(self._runtime, attempt.record)
         if report.spoiled or (self._max_memory and process.memory > self._max_memory):
-            process.kill()
+            process.dismiss()
         else:
             process.used_at = time.monotonic()
             self._idle.append(process)
@@ -164,6 +176,7 @@ class IsolatedProcesses:
                 continue
             if told_at is None:
                 told_at = now
+                process.pulse.revoked = attempt.record.id if str(stop) == CLAIM_LOST else ""
                 process.send(INTERRUPT)
             elif now - told_at > GRACE - 1:
                 raise stop

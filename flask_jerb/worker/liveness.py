@@ -32,6 +32,7 @@ class Liveness:
             if self._systemd:
                 address = self._systemd.replace("@", "\0", self._systemd.startswith("@"))
                 with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+                    manager.setblocking(False)
                     manager.sendto(b"READY=1\nWATCHDOG=1", address)
 
     def close(self) -> None:

@@ -20,8 +20,8 @@ class Outages:
 
     @property
     def pause(self) -> float:
-        """Seconds to wait before the next try."""
-        return min(0.05 + (time.monotonic() - self.since) / 4, 0.5) if self.since else 0.05
+        """Seconds to wait before the next try. A driver may spend 20 ms on each connection."""
+        return min(0.05 + (time.monotonic() - self.since) / 5, 2.0) if self.since else 0.05
 
     def __enter__(self) -> None:
         pass

@@ -11,7 +11,6 @@ from ..client import history
 from ..client.current import running
 from ..client.presence import read_workers
 from ..client.reading import FULL_PAGE, chunks, pages, write
-from ..errors import StoreUnavailable
 from ..ids import owner_of
 from ..log import logger
 from ..policy import outcomes
@@ -19,6 +18,7 @@ from ..records import FAILED, RUNNING, Change, Record
 from ..stores import Query, Swap
 from . import reporting
 from .attempt import Attempt, Timer
+from .outages import Outages
 from .scribe import DirectScribe
 
 if TYPE_CHECKING:
@@ -39,9 +39,10 @@ def after_death(runtime: Runtime, death: Death) -> None:
     def decide(record: Record) -> Change:
         if record.id in death.overdue:
             return timed_out(runtime, record)
-        return (
-            crashed(runtime, record, death.crash) if death.crash else outcomes.handed_back(record)
-        )
+        if death.crash:
+            return crashed(runtime, record, death.crash)
+        logger.info("%s %s will run again: its process has ended.", record.name, record.id)
+        return outcomes.handed_back(record)
 
     _hand_back(runtime, lambda record: owner_of(record.token) == death.worker_id, decide)
 
@@ -112,15 +113,12 @@ def _hand_back(
 
 def _latest(runtime: Runtime, record: Record) -> Record:
     """With the checkpoints that the dead process saved, which the outcome must not undo."""
+    outages = Outages(quiet=True)
     while True:
-        try:
-            found = runtime.store.get([record.id])
-        except StoreUnavailable:
-            time.sleep(0.5)
-        else:
-            return next(
-                (r for r in found if r.token == record.token and r.status == RUNNING), record
-            )
+        with outages:
+            found = (r for r in runtime.store.get([record.id]) if r.status == RUNNING)
+            return next((r for r in found if r.token == record.token), record)
+        time.sleep(outages.pause)
 
 
 def _attempt(runtime: Runtime, record: Record) -> Attempt:
@@ -130,7 +128,7 @@ def _attempt(runtime: Runtime, record: Record) -> Attempt:
 def _announce(attempt: Attempt, change: Change, error: BaseException) -> None:
     def in_app() -> None:
         running.set(attempt.job)
-        with attempt.runtime.app.app_context():
+        with reporting.app_context(attempt.runtime.app):
             reporting.announce(attempt.job, change, error)
 
     Context().run(in_app)

@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import logging
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+
+from flask import Flask
 
 from .. import signals
 from ..client.current import running
@@ -50,6 +54,26 @@ def announce(job: Job[Any], outcome: Change, error: BaseException | None) -> Non
         text = f"will retry in {wait}, after attempt {ended.attempt}: {record.reason}"
         _log(logging.WARNING, ended, text)
         signals.job_retrying.notify(app, job=ended, error=error)
+
+
+@contextmanager
+def app_context(app: Flask) -> Iterator[None]:
+    """For receivers outside a job. A teardown function that raises must not undo our own work."""
+    context = app.app_context()
+    context.push()
+    try:
+        yield
+    finally:
+        try:
+            context.pop()
+        except Exception:
+            logger.exception("A teardown function raised")
+
+
+def notify(app: Flask, signal: signals.Signal) -> None:
+    """Send one of the worker's own signals."""
+    with app_context(app):
+        signal.notify(app)
 
 
 def unknown(record: Record, now: float) -> Change:

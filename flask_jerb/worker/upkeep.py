@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 #: Does its work once, and returns the seconds until it should again.
 Chore = Callable[[], float]
+_RETRY_IN_OUTAGES = 30.0
 
 
 class Upkeep:
@@ -31,7 +32,7 @@ class Upkeep:
 
     def start(self) -> None:
         for chore in (self._recover, self._advance, self._prune, Scheduler(self._runtime).step):
-            self.repeat(chore)
+            self.repeat(self._seldom_in_outages(chore))
 
     def repeat(self, chore: Chore, outages: Outages | None = None, after: float = 0.0) -> None:
         outages = outages or Outages(quiet=True)
@@ -51,6 +52,19 @@ class Upkeep:
         deadline = time.monotonic() + DEADLINE
         for thread in self._threads:
             thread.join(max(deadline - time.monotonic(), 0))
+
+    def _seldom_in_outages(self, chore: Chore) -> Chore:
+        """Connecting is costly, and the heartbeat's tries will tell when the store is back."""
+        tried_at = time.monotonic()
+
+        def run() -> float:
+            nonlocal tried_at
+            if self._heartbeat.failing and time.monotonic() - tried_at < _RETRY_IN_OUTAGES:
+                return 0.25
+            tried_at = time.monotonic()
+            return chore()
+
+        return run
 
     def _recover(self) -> float:
         lease = self._runtime.settings.lease

@@ -17,7 +17,6 @@ from types import FrameType
 from typing import Any
 
 import gevent
-import gevent.hub
 import greenlet
 from gevent.monkey import get_original
 
@@ -91,8 +90,6 @@ class Watchdog:
         greenlet.settrace(self._outer_trace)
         self._timer.stop()
         self._pulse.detach()
-        if self._current is not None:
-            gevent.hub.set_hub(gevent.hub.Hub(default=False))  # type: ignore[attr-defined]
 
     def _show_overdue(self) -> None:
         self._pulse.overdue = [a.record.id for a in self.running if isinstance(a.stop, JobTimeout)]

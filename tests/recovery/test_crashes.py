@@ -7,7 +7,7 @@ import pytest
 
 from flask_jerb import JobFailed
 
-from .support import all_gone, any_store, freeze, named, write
+from .support import all_gone, any_store, freeze, named, reaches, write
 
 
 def test_a_killed_process_or_worker_costs_its_job_no_retry(project):
@@ -130,31 +130,24 @@ def test_no_process_outlives_a_killed_supervisor(project):
 
 
 @any_store
-def test_a_process_that_a_job_forks_runs_no_other_job(project):
-    app = write(
-        project,
+def test_a_teardown_function_that_raises_strands_no_job_whose_process_has_ended(project):
+    source = """
+        from flask import g
+
+        @app.teardown_appcontext
+        def close(error):
+            if current_job:
+                g.connection.close()
+
+        @jerb.job(retries=0, timeout=0.1)
+        def hang():
+            hang_in_c()
         """
-        @jerb.job
-        def forks():
-            if (pid := os.fork()) == 0:
-                log("forked")
-                gate("a")
-                time.sleep(0.3)
-                os._exit(0)
-            os.waitpid(pid, 0)
-        """,
-    )
-    held = app.hold.delay("a")
-    project.worker()
-    pid = project.wait_for("start")[0]["pid"]
-    job = app.forks.delay()
-    project.wait_for("forked")
-    for other in [app.quick.delay(n) for n in range(20)]:
-        other.wait(60)
-    project.open("a")
-    job.wait(60)
-    held.wait(60)
-    assert [event["pid"] for event in project.events("end") + project.events("quick")] == [pid] * 21
+    app = write(project, source)
+    jobs = [app.hang.using(isolated=isolated).delay() for isolated in (True, False)]
+    project.worker("--concurrency", "1")
+    for job in jobs:
+        assert [error.type for error in reaches(job, "failed").errors] == ["JobTimeout"]
 
 
 @pytest.mark.stores("mariadb", "mysql")

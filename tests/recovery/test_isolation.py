@@ -54,10 +54,11 @@ def test_an_isolated_job_that_overruns_crashes_or_is_cancelled_harms_no_other(pr
     )
     neighbour, held = app.hold.delay("a"), app.hold.using(isolated=True).delay("b")
     overruns, crashes = [app.overruns.delay(in_c) for in_c in (False, True)], app.crashes.delay()
-    project.worker()
+    worker = project.worker()
     project.wait_for("start", 2)
     app.jerb.cancel(held)
     assert project.wait_for("interrupted")[0]["name"] == "b"
+    worker.says("It was cancelled")
     for job in overruns:
         assert [error.type for error in reaches(job, "failed").errors] == ["JobTimeout"]
         assert "kept" in job.details.checkpoint

@@ -49,7 +49,7 @@ def test_sigterm_lets_short_jobs_finish_and_a_second_one_hands_back_the_rest(pro
 @any_store
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGQUIT])
 def test_jobs_that_outlast_the_shutdown_timeout_are_ready_again_at_no_cost(project, number):
-    app = write(project, JERB_SHUTDOWN_TIMEOUT=0.5)
+    app = write(project, STOPPING, JERB_SHUTDOWN_TIMEOUT=0.5)
     jobs = [app.hold.delay("a"), app.hold.using(isolated=True).delay("a")]
     worker = project.worker()
     project.wait_for("start", 2)
@@ -58,6 +58,8 @@ def test_jobs_that_outlast_the_shutdown_timeout_are_ready_again_at_no_cost(proje
     assert worker.wait() == 0
     all_gone(family)
     assert len(project.events("interrupted")) == 2
+    assert {event["pid"] for event in project.events("stopping")} == {p.pid for p in family}
+    assert worker.output.count("will run again") >= 2
     for job in jobs:
         assert (job.refresh().status, job.attempt, job.details.crashes) == ("ready", 0, 0)
 

@@ -1,0 +1,44 @@
+"""When a worker trusts its own view of the store, and how often it tries one that is down."""
+
+import time
+
+import pytest
+
+from flask_jerb import StoreUnavailable
+from flask_jerb.worker.heartbeat import Heartbeat
+from flask_jerb.worker.upkeep import Upkeep
+from tests.support.waiting import wait_until
+
+from .support import any_store, write
+
+pytestmark = any_store
+
+
+def test_only_the_heartbeat_tries_a_store_that_is_down(own_project, own_backend, monkeypatch):
+    app = write(own_project, "")
+    runtime, tries = app.app.extensions["jerb"], []
+    heartbeat = Heartbeat(runtime)
+    heartbeat.beat([])
+    own_backend.server.stop()
+    with pytest.raises(StoreUnavailable):
+        heartbeat.beat([])
+    assert heartbeat.steady_for == 0
+
+    now, upkeep = runtime.now, Upkeep(runtime, heartbeat)
+    monkeypatch.setattr(runtime, "now", lambda: tries.append(1) or now())
+    upkeep.start()
+    try:
+        time.sleep(0.6)
+        assert not tries
+        own_backend.server.start()
+        heartbeat.beat([])
+        wait_until(lambda: len(tries) > 2)
+    finally:
+        upkeep.stop()
+
+
+def test_nobody_is_declared_dead_just_after_the_machine_has_slept(project, monkeypatch):
+    heartbeat = Heartbeat(write(project).app.extensions["jerb"])
+    wait_until(lambda: heartbeat.beat([]) or heartbeat.steady_for > 0)
+    monkeypatch.setattr(time, "time", lambda true=time.time: true() + 3600)
+    assert heartbeat.steady_for == 0
