@@ -10,6 +10,7 @@ import click
 
 from ..client import counting, inspection, retention
 from ..client.insight import bulk, search
+from ..client.insight.durations import read_duration
 from ..client.insight.wording import plural, span
 from ..client.reading import FULL_PAGE, chunks, resolve
 from ..client.runtime import Runtime
@@ -18,7 +19,7 @@ from ..ids import read_id
 from ..parsing import show
 from ..records import BATCH, FINISHED, SUCCEEDED
 from .group import jerb, load_runtime
-from .inputs import filter_options, read_duration, read_filter, read_option, usage_errors
+from .inputs import filter_options, read_filter, read_option, usage_errors
 from .output import as_text, json_option, print_json
 
 _yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
@@ -27,8 +28,6 @@ _yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask for con
 class Action(NamedTuple):
     name: str
     past: str
-    #: What a filter without ``--status`` applies to.
-    statuses: str
     help: str
 
 
@@ -49,7 +48,8 @@ def _define(action: Action) -> None:
             words = sys.stdin.read() if ids == ("-",) else " ".join(ids)
             matched, changed, problems = _by_id(action, words.replace(",", " ").split())
         else:
-            matched, changed = _by_filter(action, read_filter(given, action.statuses), yes)
+            matching = read_filter(given, bulk.USUAL_STATUSES[action.name])
+            matched, changed = _by_filter(action, matching, yes)
         if as_json:
             print_json({"matched": matched, "changed": changed, "problems": problems})
         else:
@@ -59,16 +59,9 @@ def _define(action: Action) -> None:
             raise JerbError("\n".join(problems.values()))
 
 
-_define(Action("retry", "Retried", "failed,retrying", "Run failed or waiting jobs now."))
-_define(
-    Action(
-        "cancel",
-        "Cancelled",
-        "scheduled,ready,blocked,running,retrying",
-        "Cancel jobs, even running ones.",
-    )
-)
-_define(Action("delete", "Deleted", "", "Remove jobs, stopping those that run."))
+_define(Action("retry", "Retried", "Run failed or waiting jobs now."))
+_define(Action("cancel", "Cancelled", "Cancel jobs, even running ones."))
+_define(Action("delete", "Deleted", "Remove jobs, stopping those that run."))
 
 
 @jerb.command()

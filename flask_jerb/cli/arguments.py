@@ -14,10 +14,10 @@ from typing import Any, NamedTuple, Union, get_args, get_origin, get_type_hints
 import msgspec
 from flask import current_app
 
+from ..client.insight.durations import read_duration
 from ..codec.parameters import Parameters, Place
 from ..errors import ConfigError
 from ..parsing import read_bool
-from .inputs import read_duration
 
 
 class _Word(NamedTuple):

@@ -2,28 +2,17 @@
 
 from __future__ import annotations
 
-import json
 import textwrap
 from datetime import datetime
 from typing import Any
 
 import click
 
-from ..client.insight.wording import span
+from ..client.insight.wording import call, literal, span
 from ..log import printable, printable_lines
 from .output import as_text
 
 View = dict[str, Any]
-
-
-def literal(value: object) -> str:
-    return printable(json.dumps(value, ensure_ascii=False))
-
-
-def arguments(job: View) -> str:
-    if job["arguments"] is None:
-        return "(too large to list)"
-    return ", ".join(f"{printable(k)}={literal(v)}" for k, v in job["arguments"].items())
 
 
 def clip(text: str | None, width: int) -> str:
@@ -49,7 +38,7 @@ def print_job(job: View) -> None:
     plain = ("id", "name", "status", "reason", "queue", "priority", "attempt")
     facts = {
         **{key: job[key] for key in plain},
-        "arguments": "(damaged)" if job["damaged"] else arguments(job),
+        "arguments": "(damaged)" if job["damaged"] else call(job["arguments"]),
         "result": literal(job["result"]) if job["status"] == "succeeded" else None,
         "progress": progress(job),
         "checkpoint": None if job["checkpoint"] is None else literal(job["checkpoint"]),

@@ -10,14 +10,15 @@ from typing import Any
 import click
 import msgspec
 
-from ..client.insight import views
+from ..client.insight import views, wording
+from ..client.insight.durations import read_duration
 from ..client.job import Job
 from ..errors import ConfigError, DecodeError, JerbError, JobFailed
 from ..options import CallOptions
 from . import describing
 from .arguments import read_call
 from .group import jerb, load_runtime
-from .inputs import F, read_duration, read_option, read_time, usage_errors
+from .inputs import F, read_option, read_time, usage_errors
 from .output import as_text, json_option, print_json
 
 #: The exit code of ``timeout(1)``.
@@ -89,7 +90,7 @@ def enqueue(
             job = target.delay_in(delay or 0, *args, **kwargs)
     view = views.summary(runtime, job.record)
     verb = "Already waiting:" if job.duplicate else "Enqueued"
-    call = f"{as_text(job.name)}({describing.clip(describing.arguments(view), 200)})"
+    call = f"{as_text(job.name)}({describing.clip(wording.call(view['arguments']), 200)})"
     click.echo(f"{verb} {call} in {as_text(job.queue)}, due {as_text(job.due_at)}.", err=True)
     if wait:
         _wait(job, timeout, as_json)
@@ -113,4 +114,4 @@ def _wait(job: Job[Any], timeout: float | None, as_json: bool) -> None:
     if view["reason"] or job.status != "succeeded":
         raise JerbError(f"The job {job.name} {job.id} {job.status}: {view['reason']}")
     if not as_json:
-        click.echo(describing.literal(view["result"]))
+        click.echo(wording.literal(view["result"]))

@@ -1,4 +1,4 @@
-"""Durations, times and filters as people type them."""
+"""Times and filters as people type them."""
 
 from __future__ import annotations
 
@@ -13,23 +13,9 @@ import click
 from ..client.insight import search
 from ..errors import ConfigError
 from ..log import printable_lines
-from ..parsing import is_blank, read_seconds, wrong
+from ..parsing import is_blank, wrong
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-_UNITS = {
-    word: seconds
-    for seconds, words in {
-        0.001: "ms",
-        1: "s sec secs second seconds",
-        60: "m min mins minute minutes",
-        3600: "h hr hrs hour hours",
-        86400: "d day days",
-        604800: "w week weeks",
-    }.items()
-    for word in words.split()
-}
-_PART = re.compile(r"(\d+(?:\.\d+)?|\.\d+) *([a-z]+) *")
 
 
 @contextmanager
@@ -39,16 +25,6 @@ def usage_errors() -> Iterator[None]:
         yield
     except ConfigError as error:
         raise click.UsageError(printable_lines(str(error))) from error
-
-
-def read_duration(text: str, what: str) -> float:
-    typed = text.strip().lower()
-    try:
-        if not 0 < len(typed) <= 100 or _PART.sub("", typed):
-            return read_seconds(typed, what)
-        return read_seconds(sum(float(n) * _UNITS[unit] for n, unit in _PART.findall(typed)), what)
-    except (ConfigError, KeyError):
-        raise wrong(what, "a duration such as 90, 15m, 1h30m or 7d", text) from None
 
 
 def read_time(text: str, what: str) -> datetime:
@@ -65,7 +41,7 @@ def read_time(text: str, what: str) -> datetime:
 def read_option(
     *names: str, reader: Callable[[str, str], object], **settings: Any
 ) -> Callable[[F], F]:
-    """An option whose text goes through one of the readers above."""
+    """An option whose text goes through a reader, such as ``read_time``."""
 
     def read(context: click.Context, parameter: click.Parameter, text: str | None) -> object:
         with usage_errors():

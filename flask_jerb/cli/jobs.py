@@ -7,7 +7,7 @@ from itertools import islice
 
 import click
 
-from ..client.insight import search, views
+from ..client.insight import search, views, wording
 from ..client.reading import FULL_PAGE
 from ..client.runtime import Runtime
 from ..records import Record
@@ -75,6 +75,6 @@ def _row(job: describing.View) -> list[object]:
     return [
         *(job[key] for key in ("id", "name", "queue", "status", "attempt")),
         describing.moment(job["started_at"] if running else job["finished_at"] or job["due_at"]),
-        describing.clip(describing.arguments(job), 40),
+        describing.clip(wording.call(job["arguments"]), 40),
         describing.clip(describing.progress(job) if running else job["reason"], 60),
     ]

@@ -8,7 +8,7 @@ import click
 
 from ..client import counting, inspection
 from ..client.insight import failures, health, metrics, views
-from ..client.insight.wording import plural, span
+from ..client.insight.wording import percent, plural, span
 from ..client.runtime import Runtime
 from ..errors import NotFound, StoreUnavailable
 from ..parsing import nearest, read_name
@@ -148,7 +148,7 @@ def _last_hour(figures: dict[str, Any]) -> str:
     if not figures["attempts"]:
         return "no attempts"
     return (
-        f"{plural(figures['attempts'], 'attempt')}, {figures['success_rate']:.1%} succeeded,"
+        f"{plural(figures['attempts'], 'attempt')}, {percent(figures['success_rate'])} succeeded,"
         f" {span(figures['mean_duration'])} on average"
     )
 

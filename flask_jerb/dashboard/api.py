@@ -12,9 +12,10 @@ from flask import Response, request
 from ..client import counting, inspection, retention, schedules
 from ..client.insight import bulk, failures, prometheus, search, views
 from ..client.insight import metrics as figures
+from ..client.insight.durations import read_duration
 from ..client.insight.health import check
 from ..errors import ConfigError
-from ..parsing import is_blank, nearest, read_bool, read_number, read_seconds, show
+from ..parsing import is_blank, nearest, read_bool, read_number, show
 from ..records import FINISHED
 from .routing import Routes, runtime
 
@@ -93,6 +94,8 @@ def api_change_jobs(action: str) -> Response:
     if not given.keys() & set(search.FILTERS) and not read_bool(given.get("all", False), "all"):
         filters = ", ".join(search.FILTERS)
         raise ConfigError(f"Say which jobs to {action}: give one of {filters}; or all=true.")
+    if "id" not in given:
+        given.setdefault("status", bulk.USUAL_STATUSES[action])
     step = bulk.for_a_while(runtime(), action, search.read_filter(**given), given.get("cursor"))
     counts = {"matched_count": step.matched, "changed_count": step.changed}
     return answer({**counts, "next_cursor": step.cursor})
@@ -121,7 +124,7 @@ def api_cleanup() -> Response:
     elif "older_than_hours" in given:
         raise ConfigError("Give older_than or older_than_hours, not both.")
     else:
-        seconds = read_seconds(given["older_than"], "older_than")
+        seconds = read_duration(given["older_than"], "older_than")
     statuses = search.read_filter(status=given.get("status", FINISHED)).query.statuses
     removed, deadline = 0, time.monotonic() + bulk.PATIENCE
     for step in retention.cleanup(runtime(), seconds, statuses):
@@ -133,13 +136,15 @@ def api_cleanup() -> Response:
 
 
 def _parameters(*known: str) -> dict[str, Any]:
-    """From the query and the body. A misspelt filter must not widen what is deleted."""
+    """From the query and the body. A misspelt or empty filter must not widen what is deleted."""
     given: dict[str, Any] = {}
     for source in (request.args.to_dict(flat=False), _body()):
         for key, values in source.items():
             if (name := key.strip().lower()) in known:
-                several = [*given.get(name, ()), *values]
-                given[name] = [v for v in several if v is not None and not is_blank(v)]
+                filled = [value for value in values if value is not None and not is_blank(value)]
+                if request.method == "POST" and name in search.FILTERS and filled != values:
+                    raise ConfigError(f"{name} is empty. Give it a value, or leave it out.")
+                given[name] = [*given.get(name, ()), *filled]
             elif request.method == "POST" or _looks_meant(name, known):
                 hint = nearest(name, known)
                 raise ConfigError(f"There is no parameter {show(key)}. {hint}")

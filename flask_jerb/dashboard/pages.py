@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from flask import Response, redirect, request, url_for
@@ -13,12 +12,10 @@ from werkzeug.wrappers import Response as AnyResponse
 from ..client import counting, history, inspection
 from ..client.insight import health, metrics, search, views
 from ..client.insight.failures import groups
-from ..client.runtime import Runtime
 from ..client.schedules import listing
-from ..errors import StoreUnavailable
 from ..ids import read_id
 from ..records import BATCH, RUNNING
-from ..stores import Count, Query
+from ..stores import Query
 from . import chart
 from .rendering import render
 from .routing import Routes, runtime
@@ -29,27 +26,15 @@ _RUNNING_SHOWN = 500
 
 
 class _View:
-    """What every page starts from. Where counting is slow, it is done after the page is sent."""
+    """What every page starts from. It shows the age of shared counts, and never waits for new."""
 
     def __init__(self) -> None:
         self.runtime = runtime()
-        age, shared = counting.shared(self.runtime)
-        self._age = age if shared else 0.0
-        # Waiting times are as they were then, since those jobs may have run since.
-        aged = [count._replace(oldest=count.oldest + age) for count in shared]
-        self.counts: list[Count] = aged or counting.recount(self.runtime)
+        self._age, self.counts = counting.with_age(self.runtime, math.inf)
 
     def render(self, template: str, **context: Any) -> Response:
         totals, store = counting.by_status(self.counts), self.runtime.store.describe()
-        response = render(template, totals=totals, counted=self._age, store=store, **context)
-        if self._age >= counting.MAX_AGE:
-            response.call_on_close(partial(_recount, self.runtime))
-        return response
-
-
-def _recount(runtime: Runtime) -> None:
-    with suppress(StoreUnavailable):
-        counting.counts(runtime)
+        return render(template, totals=totals, counted=self._age, store=store, **context)
 
 
 def given_filters(source: Any) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import zlib
 from datetime import datetime
 from functools import cache
@@ -13,8 +12,8 @@ from flask import Response, current_app, request, url_for
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from ..client.insight.wording import plural, span
-from ..log import printable, printable_lines
+from ..client.insight.wording import call, literal, percent, plural, span
+from ..log import printable
 from .routing import dashboard, runtime, view_name
 
 _HERE = Path(__file__).parent
@@ -55,24 +54,6 @@ def _when(moment: str | None) -> Markup:
     return Markup('<time datetime="{}" title="{}">{}</time>').format(moment, title, text)
 
 
-def _percent(share: float | None) -> str:
-    if share is None:
-        return "\N{EN DASH}"
-    # One failure in a million must read as neither none nor all.
-    shown = share if share in (0, 1) else min(max(share, 0.001), 0.999)
-    return f"{shown:.1%}".replace(".0%", "%")
-
-
-def _code(value: Any, indent: int | None = None) -> str:
-    return printable_lines(json.dumps(value, indent=indent, ensure_ascii=False))
-
-
-def _call(arguments: dict[str, Any] | None) -> str:
-    if arguments is None:
-        return "(large arguments)"
-    return ", ".join(f"{name}={_code(value)}" for name, value in arguments.items())[:200]
-
-
 @cache
 def _version(name: str) -> str:
     return f"{zlib.crc32((_HERE / 'static' / name).read_bytes()):x}"
@@ -108,10 +89,10 @@ def _environment() -> Environment:
         rate=lambda value: f"{value:,.0f}" if value >= 10 else f"{value:.2g}",
         span=lambda seconds: "\N{EN DASH}" if seconds is None else span(seconds),
         plural=plural,
-        percent=_percent,
+        percent=lambda share: "\N{EN DASH}" if share is None else percent(share),
         when=_when,
-        code=_code,
-        call=_call,
+        code=literal,
+        call=lambda arguments: call(arguments)[:200],
         printable=printable,
     )
     return environment

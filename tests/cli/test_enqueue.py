@@ -14,7 +14,7 @@ from flask import Flask
 from flask_sqlalchemy import SQLAlchemy
 
 from flask_jerb import Jerb
-from flask_jerb.cli.inputs import read_duration
+from flask_jerb.client.insight.durations import read_duration
 from flask_jerb.errors import ConfigError
 from tests.support.project import close_app
 

@@ -108,6 +108,17 @@ def test_groups_past_the_sample_are_estimates_and_none_is_missed(runtime, monkey
 
 
 @one_store
+def test_names_past_the_largest_are_counted_without_an_exception(runtime, monkeypatch):
+    monkeypatch.setitem(failures.SAMPLES, "failed", 10)
+    for number in range(20):
+        for queue in ("a", "b"):
+            put_jobs(runtime, 1, f"job-{number}", "failed", queue=queue, reason="OSError")
+    put_jobs(runtime, 1, "least", "failed", reason="OSError")
+    found = [(g["exception"], g["count"], g["exact"]) for g in failures.groups(runtime)]
+    assert found == [("OSError", 2, True)] * 20 + [(None, 1, True)]
+
+
+@one_store
 def test_a_rare_exception_is_reached_in_bounded_pages(runtime):
     put_jobs(runtime, 3100, status="failed", reason="OSError")
     rare = put_jobs(runtime, 1, status="failed", reason="KeyError: 1", age=100)
@@ -124,7 +135,7 @@ def test_retrying_all_ends_even_though_the_jobs_fail_again(jerb, runtime, monkey
     put_jobs(runtime, 3, "boom", "failed", age=100)
     matching = search.read_filter(status="failed")
     first = bulk.for_a_while(runtime, "retry", matching)
-    runtime.clock.skipped += 1
+    runtime.clock.skipped += 10
     shop.boom.delay()
     assert (first.changed, jerb.drain(raise_errors=False)) == (3, 4)
     assert sum(step.changed for step in bulk.steps(runtime, "retry", matching, first.cursor)) == 0

@@ -86,6 +86,19 @@ def test_a_group_of_failures_is_retried(client, jerb, shop):
     assert client.post("/jerb/api/jobs/delete", json={"all": True}).json["changed_count"] == 3
 
 
+@pytest.mark.stores("sqlite")
+def test_a_filter_without_a_status_redoes_no_finished_work(client, jerb, runtime):
+    def changed(action, **filters):
+        return client.post(f"/jerb/api/jobs/{action}", json=filters).json["changed_count"]
+
+    (done,) = put_jobs(runtime, 1, status="succeeded", age=5)
+    put_jobs(runtime, 2, status="failed", age=5)
+    assert changed("cancel", name="echo") == 0
+    assert changed("retry", name="echo") == 2
+    assert jerb.get(done.id).status == "succeeded"
+    assert changed("retry", id=done.id) == 1
+
+
 def test_queues_schedules_and_workers(client, jerb, runtime):
     client.post("/jerb/api/queues/eu/mail/pause")
     queues = client.get("/jerb/api/queues").json["queues"]
@@ -101,7 +114,7 @@ def test_queues_schedules_and_workers(client, jerb, runtime):
 
 
 def test_cleanup_takes_its_age_in_any_usual_way(client, runtime):
-    for hours in (30, 20, 10, 5, 1):
+    for hours in (30, 20, 10, 5, 1.5, 1):
         put_jobs(runtime, 1, status="succeeded", age=hours * 3600)
     put_jobs(runtime, 1, age=50 * 3600)
     curl = {"content_type": "application/x-www-form-urlencoded"}
@@ -110,6 +123,7 @@ def test_cleanup_takes_its_age_in_any_usual_way(client, runtime):
         {"json": {"older_than_hours": 15}},
         {"data": {"older_than_hours": " 7.5 "}},
         {"data": '{"older_than": 7200}', **curl},
+        {"data": {"older_than": "1h 15m"}},
         {"query_string": {"older_than": "0"}},
     ):
         assert client.post("/jerb/api/cleanup", **options).json["removed_count"] == 1
@@ -135,7 +149,9 @@ def test_a_bad_parameter_is_named_and_nothing_is_lost(client, jerb, runtime):
         ("cleanup", {"status": "ready"}, "status"),
         ("cleanup", [1], "JSON object"),
         ("jobs/delete", {}, "all=true"),
-        ("jobs/delete", {"id": ""}, "all=true"),
+        ("jobs/delete", {"id": "", "status": "failed"}, "id is empty"),
+        ("jobs/delete", {"name": None, "status": "failed"}, "name is empty"),
+        ("cleanup", {"status": " "}, "status is empty"),
         ("jobs/delete", {"status": 5}, "status"),
         ("jobs/delete", {"name": {}}, "name"),
         ("jobs/delete?kind=echo", {"status": "failed"}, "kind"),

@@ -12,6 +12,7 @@ from werkzeug.serving import make_server
 
 from flask_jerb.client.insight import bulk
 from flask_jerb.records import guarded
+from tests.support.waiting import wait_until
 
 from .shop import PAGES, put_jobs, put_worker
 
@@ -77,6 +78,7 @@ def test_from_the_overview_to_a_retried_group_in_three_clicks(page, jerb, shop):
     says(page, "Attempts per half hour")
     press(page, "3 failed", "link")
     press(page, "Retry all")
+    says(page, "Retry 2 jobs?")
     press(page, "Yes, retry")
     says(page, "Made 2 jobs due now.")
     press(page, "Cancel all")
@@ -167,8 +169,8 @@ def test_queues_schedules_and_a_selection(browser, address, jerb, script):
 
 def test_live_updates_leave_focus_typing_and_a_selection_alone(page, jerb, runtime):
     def refreshed_until(check):
-        while not check():
-            page.clock.run_for(2000)
+        # Slowly, or the page's own time limit would end each fetch on a busy machine.
+        wait_until(lambda: page.clock.run_for(500) or check(), 60)
 
     page.clock.install()
     (record,) = put_jobs(runtime, 1, status="running", details='{"progress":[1,10]}', age=5)

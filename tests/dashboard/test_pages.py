@@ -91,6 +91,14 @@ def test_a_job_shows_its_family_and_why_it_waits(client, jerb, shop):
     assert client.get(f"/jerb/find?q={batch.id}").location.endswith(f"batch={batch.id}")
 
 
+@pytest.mark.stores("sqlite")
+def test_retry_all_is_offered_only_for_one_status(client, runtime):
+    for status in ("failed", "succeeded"):
+        put_jobs(runtime, 1, status=status)
+    assert "Retry all" in read(client, "jobs?status=failed")
+    assert "Retry all" not in read(client, "jobs", "jobs?name=echo", "jobs?status=succeeded")
+
+
 def test_a_damaged_job_can_be_seen_and_deleted(client, jerb, runtime):
     (record,) = put_jobs(runtime, 1, status="failed", payload="{", details="[", result="}")
     assert "arguments are damaged" in read(client, "jobs", "failures", f"jobs/{record.id}")
@@ -113,19 +121,19 @@ def test_long_work_asks_first_and_goes_on_in_steps(client, jerb, runtime, monkey
     assert jerb.stats()["succeeded"] == 2
 
 
-def test_slow_counts_are_renewed_after_the_page_is_sent(client, jerb, runtime, monkeypatch):
-    monkeypatch.setattr(counting, "MANY", 0)
-    monkeypatch.setattr(counting, "SLOW", -1)
+def test_a_page_gives_the_age_of_slow_counts_and_does_not_wait(client, runtime, monkeypatch):
+    for name, value in (("MANY", 0), ("SLOW", -1), ("FEW", 2)):
+        monkeypatch.setattr(counting, name, value)
     put_worker(runtime)
     put_jobs(runtime, 2)
     assert "2 jobs ready" in read(client, "")
     put_jobs(runtime, 1)
     runtime.clock.skipped = 500
-    with client.get("/jerb/") as stale:
-        assert "2 jobs ready" in stale.text
-        assert "Counted 8 min ago" in stale.text
-        assert "is behind" not in stale.text
-    assert "3 jobs ready" in read(client, "")
+    stale = read(client, "")
+    assert "2 jobs ready" in stale
+    assert "Large counts are from 8 min ago" in stale
+    assert "is behind" not in stale
+    wait_until(lambda: "3 jobs ready" in read(client, ""))
 
 
 @pytest.mark.stores("sqlite")

@@ -19,6 +19,12 @@ ACTIONS: Final[dict[str, actions.Action]] = {
     "cancel": actions.cancel,
     "delete": actions.delete,
 }
+#: What a filter that names no status applies to. Work that succeeded is not redone by accident.
+USUAL_STATUSES: Final = {
+    "retry": "failed,retrying",
+    "cancel": "scheduled,ready,blocked,running,retrying",
+    "delete": "",
+}
 #: Seconds after which a request stops working through jobs, and answers.
 PATIENCE = 5.0
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Container, Iterator
 from typing import TYPE_CHECKING, Any
 
 from ...records import FAILED, RETRYING, Record
-from ...stores import Count, Query
+from ...stores import Count, Query, Store
 from .. import counting
 from . import views
 from .search import OTHER, exception_of
@@ -14,11 +15,10 @@ from .search import OTHER, exception_of
 if TYPE_CHECKING:
     from ..runtime import Runtime
 
-#: Past this many jobs, the latest few stand for the rest.
+#: Past this many jobs, the latest few of each name stand for the rest.
 SAMPLES = {FAILED: 5_000, RETRYING: 1_000}
-_FEW = 1_000
-#: Names that the sample misses get a small one of their own, up to this many of them.
-_MORE_NAMES, _SMALL_SAMPLE = 10, 50
+#: Then the largest names are looked into. They share one sample, and each gets at least a few.
+_NAMES, _SHARED_SAMPLE, _LEAST_SAMPLE = 20, 1_000, 50
 _EXAMPLES = 50
 
 
@@ -36,35 +36,50 @@ def groups(runtime: Runtime, counts: list[Count] | None = None) -> list[dict[str
 
 
 def _groups(runtime: Runtime, status: str, counts: list[Count]) -> list[dict[str, Any]]:
-    store, size = runtime.store, SAMPLES[status]
-    if counting.by_status(counts)[status] > size:
-        size = min(size, _FEW)
-    sample = store.find(Query([status]), size, bodies=False)
+    counts = [count for count in counts if count.status == status]
     totals: Counter[str] = Counter()
-    if len(sample) == size:
-        for count in counts:
-            totals[count.name] += count.total if count.status == status else 0
-    seen = Counter(record.name for record in sample)
-    missed = [name for name, total in totals.most_common() if total and name not in seen]
-    for name in missed[:_MORE_NAMES]:
-        sample += (more := store.find(Query([status], name=name), _SMALL_SAMPLE, bodies=False))
-        seen[name] = len(more)
-    alike: defaultdict[tuple[str, str], list[Record]] = defaultdict(list)
-    for record in sample:
-        alike[record.name, exception_of(record) or OTHER].append(record)
+    for count in counts:
+        totals[count.name] += count.total
+    unread = dict(totals.most_common()[_NAMES:]) if totals.total() > SAMPLES[status] else {}
+    sizes: defaultdict[tuple[str, str], float] = defaultdict(float)
+    latest: dict[tuple[str, str], Record] = {}
+    estimated = set()
+    for sample, weight in _samples(runtime.store, status, counts, unread):
+        for record in sample:
+            key = record.name, exception_of(record) or OTHER
+            sizes[key] += weight
+            if key not in latest or record.at > latest[key].at:
+                latest[key] = record
+            if weight > 1:
+                estimated.add(record.name)
     found: list[tuple[int, str, str | None, str | None]] = [
-        (round(len(same) * max(totals[name] / seen[name], 1)), name, exception, same[0].id)
-        for (name, exception), same in alike.items()
+        (round(size), *key, latest[key].id) for key, size in sizes.items()
     ]
-    found += [(totals[name], name, None, None) for name in missed[_MORE_NAMES:]]
+    found += [(total, name, None, None) for name, total in unread.items()]
     return [
         {
             "status": status,
             "name": name,
             "exception": exception,
             "count": total,
-            "exact": exception is None or totals[name] <= seen[name],
+            "exact": name not in estimated,
             "example": example,
         }
         for total, name, exception, example in sorted(found, key=lambda g: (-g[0], g[1]))
     ]
+
+
+def _samples(
+    store: Store, status: str, counts: list[Count], unread: Container[str]
+) -> Iterator[tuple[list[Record], float]]:
+    """Records, and how many jobs each of them stands for."""
+    total, most = sum(count.total for count in counts), SAMPLES[status]
+    if total <= most:
+        yield store.find(Query([status]), most, bodies=False), 1
+        return
+    for count in counts:
+        if count.name not in unread:
+            size = min(max(_SHARED_SAMPLE * count.total // total, _LEAST_SAMPLE), most)
+            # With both queue and name, a store reads no more records than it returns.
+            sample = store.find(Query([status], count.queue, count.name), size, bodies=False)
+            yield sample, max(count.total / size, 1) if len(sample) == size else 1

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 FILTERS: Final = ("status", "queue", "name", "exception", "batch", "id")
 #: The exception of a job whose reason names none.
 OTHER: Final = "other"
-#: Stores cannot filter by exception, so one page looks through this many thousand records.
-_MAX_SCANS = 3
+#: Stores cannot filter by exception, so one page looks through this many records.
+_MAX_SCANNED = 3_000
 
 
 class Filter(NamedTuple):
@@ -94,12 +94,9 @@ def page(runtime: Runtime, matching: Filter, limit: object = 50, cursor: str | N
     if matching.exception is None:
         found = store.find(query, size + 1) if query.statuses else []
         return Page(found[:size], write_cursor(found[size - 1]) if found[size:] else None)
-    found, last = [], None
-    for scans, records in enumerate(islice(pages(store, query), _MAX_SCANS), 1):
-        found += filter(matching.admits, records)
-        last = found[size - 1] if found[size:] else records[-1] if scans == _MAX_SCANS else None
-        if last:
-            break
+    scanned = store.find(query, _MAX_SCANNED, bodies=False)
+    found = [*islice(filter(matching.admits, scanned), size + 1)]
+    last = found[size - 1] if found[size:] else scanned[-1] if scanned[_MAX_SCANNED - 1 :] else None
     whole = {record.id: record for record in store.get([record.id for record in found[:size]])}
     shown = [whole[record.id] for record in found if record.id in whole]
     return Page(shown, write_cursor(last) if last else None)
