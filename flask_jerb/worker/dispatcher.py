@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
 #: A pool smaller than this gains nothing from claiming in parts.
 _SPLIT_FROM = 16
-_MOST_CLAIMS = 1000
+#: Larger claims make a large pool move in waves, in which each job waits for all the others.
+_MOST_CLAIMS = 100
 
 
 class Dispatcher:
@@ -83,6 +84,8 @@ class Dispatcher:
                 self._work.wait()
             elif not self._exchange(plans):
                 gevent.sleep(self.outages.pause)
+            for pool, _ in plans:
+                pool.all_started.wait()
 
     def _plan(self) -> list[tuple[Pool, dict[str, int]]]:
         plans = []

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import gevent
+from gevent.event import Event
 
 from ..client.presence import PoolInfo
 from ..policy.shares import Shares
@@ -33,9 +34,13 @@ class Pool:
         self._claimed: deque[Record] = deque()
         self._resting: list[Any] = []
         self._waking = False
+        #: Set while every claimed job has been started.
+        self.all_started = Event()
+        self.all_started.set()
 
     def start(self, records: Sequence[Record]) -> None:
         self._claimed.extend(records)
+        self.all_started.clear()
         self._call_slot()
 
     def close(self) -> None:
@@ -63,6 +68,8 @@ class Pool:
                 record = claimed.popleft()
                 if claimed:
                     self._call_slot()
+                else:
+                    self.all_started.set()
                 self._run(self, record)
                 # The job has left thread-locals on this greenlet, so the next gets a new one.
                 if len(slot.__dict__) > clean:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import math
 import os
@@ -42,6 +43,10 @@ class Process:
         gevent.signal_handler(signal.SIGTERM, self._stop_within, self._allowed)
         gevent.signal_handler(RETIRE, self._stop_within, math.inf)
         gevent.signal_handler(HURRY, self._stop_within, 0)
+        # The app's own objects are here to stay, and those of waiting jobs are soon gone: the
+        # collector would spend a tenth of a busy process's time on looking through both.
+        gc.freeze()
+        gc.set_threshold(max(gc.get_threshold()[0], 2000))
         self._engine.start()
         while not self._stopping.wait(0.05 if burst else None) and not self._engine.is_done():
             pass

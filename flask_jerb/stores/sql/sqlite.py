@@ -6,6 +6,8 @@ import sqlite3
 import time
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import chain
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, cast
 from urllib.parse import quote, unquote, urlencode
@@ -15,13 +17,13 @@ from msgspec.structs import astuple
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.schema import CreateTable
 
-from ...records import Record
+from ...records import RUNNING, Change, Record
 from .dialect import Trouble
-from .links import Link, marks
+from .links import Link, chunks, marks
 from .polling import Poller
 from .schema import COLUMNS, Index, Types
 from .sqlite_link import SQLiteLink
-from .stepwise import StepwiseDialect
+from .stepwise import RUN, StepwiseDialect, changed_columns
 
 _FILE_OPTIONS = ("mode", "vfs")
 
@@ -53,6 +55,12 @@ class SQLite(StepwiseDialect):
         self.shared = path is not None
         self.links = self._link = SQLiteLink(self._connect, in_memory=path is None)
         self.poller = Poller(self._data_version, fastest=0.002, slowest=0.04)
+        # OR FAIL spares the journal that undoing one statement needs: an error undoes them all.
+        self._claim_ready = (
+            f"UPDATE OR FAIL {self.jobs} SET {RUN} WHERE rowid IN (SELECT rowid {self.next_ready})"
+        )
+        unknown = [c for c in COLUMNS if c not in ("queue", "status", "started_at", "token")]
+        self._read_ready = f"SELECT {', '.join(unknown)} {self.next_ready}"
         self._insert = self.insert_if_absent.format(
             f"{self.jobs} ({', '.join(COLUMNS)})", f"({marks(len(COLUMNS))})"
         )
@@ -70,7 +78,7 @@ class SQLite(StepwiseDialect):
         try:
             connection.executescript(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY;"
-                " PRAGMA journal_size_limit = 67108864; PRAGMA cache_size = -8000"
+                " PRAGMA journal_size_limit = 67108864; PRAGMA cache_size = -4000"
             )
         except BaseException:
             connection.close()
@@ -111,12 +119,56 @@ class SQLite(StepwiseDialect):
         stored = cast(SQLiteLink, link).write_many(self._insert, map(astuple, records))
         return stored == len(records)
 
+    def apply(self, link: Link, changes: Sequence[Change]) -> tuple[Sequence[Change], bool]:
+        """Mostly, every guard holds and nothing is watched. Then no record has to be read."""
+        if not any(change.delete or change.key or change.watched for change in changes):
+            if all(self._update_guarded(link, part) for part in chunks(changes, 96)):
+                return changes, False
+            link.write("ROLLBACK")
+            link.write(self.begin)
+        return super().apply(link, changes)
+
+    def _update_guarded(self, link: Link, changes: Sequence[Change]) -> bool:
+        columns = changed_columns(changes)
+        guards = zip(*map(_GUARD, changes), strict=True)
+        test = " AND +status = column2 AND token = column3 AND NOT watched"
+        return bool(columns) and self._update(link, list(guards), columns, test) == len(changes)
+
     def update(self, link: Link, ids: Sequence[str], columns: Mapping[str, Sequence[Any]]) -> None:
-        values = ", ".join([f"{column} = coalesce(%s, {column})" for column in columns])
-        cast(SQLiteLink, link).write_many(
-            f"UPDATE {self.jobs} SET {values} WHERE id = %s",
-            zip(*columns.values(), ids, strict=True),
-        )
+        self._update(link, [ids], columns, "")
+
+    def _update(
+        self, link: Link, keys: list[Sequence[str]], columns: Mapping[str, Sequence[Any]], test: str
+    ) -> int:
+        count, width = len(keys[0]), len(keys) + len(columns)
+        # Padded with nulls, so that few statements have to be compiled and kept.
+        padding = -count % 8
+        sql = _update_statement(self.jobs, tuple(columns), width, count + padding, test)
+        rows = zip(*keys, *columns.values(), strict=True)
+        return link.write(sql, [*chain.from_iterable(rows), *[None] * (padding * width)])
+
+    def claim(self, link: Link, queue: str, limit: int, token: str, now: float) -> list[Record]:
+        params = (queue, queue, limit)
+        records = [
+            Record(id, name, queue, RUNNING, priority, due_at, at, now, token, *rest)
+            for id, name, priority, due_at, at, *rest in link.read(self._read_ready, params)
+        ]
+        if records:
+            link.write(self._claim_ready, (token, now, *params))
+        for record in records:
+            record.watched = record.watched == 1
+        return records
 
 
+@lru_cache(maxsize=256)
+def _update_statement(table: str, columns: Sequence[str], width: int, rows: int, test: str) -> str:
+    numbered = enumerate(columns, width - len(columns) + 1)
+    values = ", ".join(f"{column} = coalesce(column{n}, {column})" for n, column in numbered)
+    return (
+        f"UPDATE OR FAIL {table} SET {values}"
+        f" FROM (VALUES {','.join([f'({marks(width)})'] * rows)}) WHERE id = column1{test}"
+    )
+
+
+_GUARD = attrgetter("id", "was", "claim")
 _DATA_VERSION = "PRAGMA data_version"

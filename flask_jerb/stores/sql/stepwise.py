@@ -17,6 +17,8 @@ from .links import Link, chunks, chunks_by_weight, marks
 from .polling import Poller
 from .schema import CLAIM, DUE, column_of
 
+RUN = "status = 'running', token = %s, started_at = %s"
+
 
 class StepwiseDialect(Dialect):
     """Locks the records, checks their guards in Python, and writes. Workers wake by polling."""
@@ -44,7 +46,7 @@ class StepwiseDialect(Dialect):
         now: float,
     ) -> Receipt:
         link.write(self.begin)
-        applied, watched = self._apply(link, changes) if changes else ((), False)
+        applied, watched = self.apply(link, changes) if changes else ((), False)
         claimed: list[Record] = []
         for queue, limit in wants.items():
             if limit > 0:
@@ -57,7 +59,8 @@ class StepwiseDialect(Dialect):
         done = {change.id for change in applied}
         return Receipt([change.id for change in changes if change.id not in done], claimed, watched)
 
-    def _apply(self, link: Link, changes: Sequence[Change]) -> tuple[list[Change], bool]:
+    def apply(self, link: Link, changes: Sequence[Change]) -> tuple[Sequence[Change], bool]:
+        """Return the changes that were applied, and whether a watched record finished."""
         ids = sorted([change.id for change in changes])
         rows = queries.by_id(link, self, f"{self.id_text}, status, token, watched", ids, self.lock)
         guards = {row[:3]: row[3] for row in rows}
@@ -85,14 +88,8 @@ class StepwiseDialect(Dialect):
 
     def _write(self, link: Link, changes: Sequence[Change]) -> None:
         for part in chunks_by_weight(changes, 100, writes.change_weight):
-            ids, _, _, *fields, _ = zip(*map(astuple, part), strict=True)
-            columns = {
-                column: values
-                for column, values in zip(CHANGEABLE, fields, strict=True)
-                if values.count(None) < len(part)
-            }
-            if columns:
-                self.update(link, ids, columns)
+            if columns := changed_columns(part):
+                self.update(link, [change.id for change in part], columns)
 
     @cached_property
     def next_ready(self) -> str:
@@ -107,8 +104,7 @@ class StepwiseDialect(Dialect):
         records = queries.to_records(self.read(link, sql, (queue, queue, limit)))
         for record in records:
             record.status, record.token, record.started_at = RUNNING, token, now
-        running = "status = 'running', token = %s, started_at = %s"
-        self.assign(link, running, (token, now), [record.id for record in records])
+        self.assign(link, RUN, (token, now), [record.id for record in records])
         return records
 
     def promote(self, link: Link, now: float, limit: int) -> None:
@@ -126,6 +122,13 @@ class StepwiseDialect(Dialect):
         for part in chunks(ids):
             sql = f"UPDATE {self.jobs_by_id} SET {values} WHERE id IN ({marks(len(part))})"
             link.write(sql, (*params, *part))
+
+
+def changed_columns(changes: Sequence[Change]) -> dict[str, Sequence[Any]]:
+    """The values of each column that any of the changes sets."""
+    fields = list(zip(*map(astuple, changes), strict=True))[3:-1]
+    pairs = zip(CHANGEABLE, fields, strict=True)
+    return {column: values for column, values in pairs if values.count(None) < len(changes)}
 
 
 CHANGEABLE = tuple(map(column_of, Change.__struct_fields__[3:-1]))
