@@ -5,7 +5,7 @@ BIN := .venv/bin
 # The tests start hundreds of interpreters, and each would compile everything again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test test-mongodb lint demo chaos bench
+.PHONY: test test-mongodb lint docs demo chaos bench
 
 test: .venv/.dev
 	$(BIN)/python -m pytest -n 2 $(ARGS)
@@ -17,6 +17,10 @@ lint: .venv/.dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: .venv/.dev
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs docs/_build
 
 demo: .venv/.base
 	$(BIN)/python examples/demo/run.py $(ARGS)

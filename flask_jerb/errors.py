@@ -5,10 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from .client.job import Job
+from typing import Any
 
 
 class JerbError(Exception):
@@ -34,7 +31,7 @@ class StoreUnavailable(JerbError):
 class JobsNotStored(StoreUnavailable):
     """The app's data was committed, but the store did not take the ``jobs`` that waited for it."""
 
-    jobs: Sequence[Job[Any]] = ()
+    jobs: Sequence[Any] = ()
 
 
 class NeverCommitted(JerbError):

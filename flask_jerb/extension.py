@@ -21,7 +21,7 @@ from .client.presence import WorkerInfo
 from .client.registry import Registry
 from .client.runtime import Runtime
 from .client.schedules import ScheduleInfo, declaring
-from .errors import JerbError, to_seconds
+from .errors import ConfigError, JerbError, to_seconds
 from .options import JobOptions
 from .policy.cron import Cron
 from .records import FINISHED
@@ -206,8 +206,11 @@ class Jerb:
         catch_up: int | None = 1,
     ) -> None:
         """Store a schedule, or replace the one of that name. Running workers pick it up."""
-        times = cron if isinstance(cron, Cron) else Cron(cron, timezone, dialect)
-        schedules.save(self._apps.current(), name, times, job, args, kwargs, catch_up)
+        if not isinstance(cron, Cron):
+            cron = Cron(cron, timezone, dialect)
+        elif (timezone, dialect) != ("UTC", None):
+            raise ConfigError("Give the time zone and the dialect to Cron(...), not beside it.")
+        schedules.save(self._apps.current(), name, cron, job, args, kwargs, catch_up)
 
     def unschedule(self, name: str) -> bool:
         """Remove a stored schedule. False if there is none of that name."""

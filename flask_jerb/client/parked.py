@@ -56,7 +56,7 @@ def _passers_by(runtime: Runtime) -> Callable[[Record], bool]:
         if (function := runtime.registry.by_any_name.get(name)) is None:
             return ("",), None
         options = runtime.options(function)
-        bounds = filter(None, (options.limit, options.rate))
+        bounds = [bound for bound in (options.limit, options.rate) if bound is not None]
         return tuple(gate_prefix(bound, function.name) for bound in bounds), options.expires
 
     def passes_by(job: Record) -> bool:

@@ -121,6 +121,8 @@ def test_scheduling_again_keeps_the_place_and_the_switch(release, clock):
     jerb.schedule("s", "* * * * *", "work", [1])
     clock.skip(minutes=1)
     jerb.schedule("s", "* * * * *", "work", [1])
+    with pytest.raises(ConfigError, match="time zone"):
+        jerb.schedule("s", Cron("* * * * *"), "work", [2], timezone="Europe/Berlin")
     jerb.schedule(" s ", Cron("* * * * *"), "work", [2])
     assert [job.args for job in jerb.tick()] == [(2,)]
     clock.skip(minutes=10)
