@@ -84,7 +84,7 @@ class Engine:
         cooperation.cooperate(self._runtime)
         reporting.tag_log_records()
         self._started_at = time.monotonic()
-        self._notify(signals.worker_started)
+        reporting.notify(self._runtime.app, signals.worker_started)
         self._beat()
         self._watchdog.start()
         self._on_fork = forks.FirstInChild(self._abandon)
@@ -123,7 +123,7 @@ class Engine:
     def stop(self, out_of_time: Callable[[], bool]) -> None:
         """Stop claiming, let jobs finish until ``out_of_time``, and hand back the rest."""
         self._dispatcher.claiming = False
-        self._notify(signals.worker_stopping)
+        reporting.notify(self._runtime.app, signals.worker_stopping)
         _wait_until(lambda: self._is_idle() or out_of_time())
         self.hand_back(GRACE)
         _wait_until(lambda: self._dispatcher.flushed, DEADLINE)
@@ -217,10 +217,6 @@ class Engine:
 
     def _is_idle(self) -> bool:
         return not self._dispatcher.held and self._dispatcher.flushed
-
-    def _notify(self, signal: signals.Signal) -> None:
-        with self._runtime.app.app_context():
-            signal.notify(self._runtime.app)
 
 
 def _wait_until(condition: Callable[[], bool], patience: float = float("inf")) -> None:

@@ -150,20 +150,25 @@ def test_a_teardown_function_that_raises_strands_no_job_whose_process_has_ended(
         assert [error.type for error in reaches(job, "failed").errors] == ["JobTimeout"]
 
 
-@pytest.mark.stores("mariadb", "mysql")
+@pytest.mark.stores("postgresql", "mariadb")
 def test_a_worker_that_freezes_inside_a_transaction_does_not_keep_its_locks(project):
     source = """
         import signal
         from flask_jerb.stores.sql.server_links import ServerLink
 
         def write_and_freeze(link, sql, params=(), write=ServerLink.write):
-            count = write(link, sql, params)
-            if sql.startswith("UPDATE") and "succeeded" in params:
+            if sql == "COMMIT" and "succeeded" in link.last:
                 log("frozen")
                 os.killpg(0, signal.SIGSTOP)
-            return count
+            link.last = str(params)
+            return write(link, sql, params)
 
         if "FREEZE" in os.environ:
+            from flask_jerb.stores.sql import postgresql, postgresql_link as links
+
+            # PostgreSQL takes several statements only for large outcomes.
+            postgresql._LONGEST_STATEMENT = -1
+            links.Psycopg3Link._execute = links.PostgresLink._execute
             ServerLink.write = write_and_freeze
         """
     job = write(project, source, JERB_LEASE=2).quick.delay(7)

@@ -46,7 +46,11 @@ def _unnest(columns: Sequence[str]) -> str:
 class PostgreSQL(StepwiseDialect):
     types = Types(id=sa.Uuid(as_uuid=False), short=lambda _: sa.Text(collation="C"), long=sa.Text())
     id_text = "id::text AS id_text"
-    begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
+    # A process that freezes inside a transaction must not keep its locks.
+    begin = (
+        "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = 2000;"
+        " SET LOCAL idle_in_transaction_session_timeout = 10000"
+    )
     lock = " ORDER BY id FOR UPDATE"
     lock_or_skip = " FOR UPDATE SKIP LOCKED"
     inserts_announce = True

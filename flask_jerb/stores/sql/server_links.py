@@ -9,9 +9,8 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import sqlalchemy as sa
 
@@ -113,19 +112,22 @@ class ServerLinks(Generic[L]):
 
     def connect(self) -> L:
         """In a thread, which is left to itself if the server does not answer."""
-        made: Future[L] = Future()
+        made: list[L | BaseException] = []
 
         def run() -> None:
             try:
-                made.set_result(self._open())
+                made.append(self._open())
             except BaseException as error:
-                made.set_exception(error)
+                made.append(error)
 
         (thread := threading.Thread(target=run, daemon=True)).start()
         for _ in range(int(DEADLINE / _STEP)):
             thread.join(_STEP)
-            if made.done():
-                return made.result()
+            if not thread.is_alive():
+                if isinstance(made[0], BaseException):
+                    # Popped, or the error and its frames would hold each other in memory.
+                    raise cast(BaseException, made.pop())
+                return made[0]
         self._silent_at = time.monotonic()
         raise Silent
 
