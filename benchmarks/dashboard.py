@@ -23,6 +23,7 @@ from tests.support.backends import SERVER_TYPES, Backend
 from .rows import STORES
 
 TARGET_MS = 100
+NAMES = 50
 SHARES = {"succeeded": 60, "ready": 25, "scheduled": 9, "failed": 5, "retrying": 1}
 PATHS = (
     *("", "?window=day", "queues", "types", "types?window=day", "failures", "schedules", "workers"),
@@ -34,8 +35,10 @@ PATHS = (
 
 def make_record(generator, now, names, status):
     name = generator.randrange(names)
-    at = now + generator.uniform(60, 3600) * (1 if status in ("scheduled", "retrying") else -1)
-    record = Record(new_id(now), f"job-{name}", f"queue-{name % 5}", status, 0, at, at)
+    at = now + (7200 if status in ("scheduled", "retrying") else 0) - generator.uniform(60, 3600)
+    # One queue has nothing ready, so that a worker can be timed in it.
+    queue = name % 5 or int(status == "ready")
+    record = Record(new_id(now), f"job-{name}", f"queue-{queue}", status, 0, at, at)
     record.payload = '[[42],{"to":"ada@example.com","token":"abcdef"}]'
     if status in ("failed", "retrying"):
         error = Failure(1, now, generator.choice(["OSError", "KeyError"]), "no", "a frame\n" * 20)
@@ -73,9 +76,15 @@ def measure(backend, options):
     app = Flask("benchmark")
     app.config.update(backend.config)
     jerb = Jerb(app)
+    id = fill(app.extensions["jerb"], options.jobs, options.names)
+    times = time_pages(app, jerb, id, options.rounds)
+    jerb.store.close()
+    return times
+
+
+def time_pages(app, jerb, id, rounds):
     app.register_blueprint(jerb.dashboard(authorize=lambda: True))
     runtime, client = app.extensions["jerb"], app.test_client()
-    id = fill(runtime, options.jobs, options.names)
 
     def get(path):
         response = client.get("/" + path.format(id=id))
@@ -87,15 +96,13 @@ def measure(backend, options):
     calls = {"a fresh count": partial(counting.recount, runtime)}
     calls |= {f"/{path}": partial(get, path) for path in PATHS}
     calls |= {"jerb.stats()": jerb.stats, "jerb.jobs()": jerb.jobs}
-    times = {name: median_ms(call, options.rounds) for name, call in calls.items()}
-    jerb.store.close()
-    return times
+    return {name: median_ms(call, rounds) for name, call in calls.items()}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=1_000_000)
-    parser.add_argument("--names", type=int, default=50, help="How many kinds of job.")
+    parser.add_argument("--names", type=int, default=NAMES, help="How many kinds of job.")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--stores", nargs="+", choices=SERVER_TYPES, default=list(STORES))
     options = parser.parse_args()

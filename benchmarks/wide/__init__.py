@@ -1,0 +1,1 @@
+"""Flask-Jerb against itself: each feature, large stores, long runs and the worker's footprint."""

@@ -1,0 +1,65 @@
+"""What the measured app consists of."""
+
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+from flask_sqlalchemy import SQLAlchemy
+
+from flask_jerb import Limit, current_job
+
+from .meter import Meter
+
+
+def define_jobs(app, jerb):
+    tick = Meter(Path(app.instance_path).parent).tick
+
+    @jerb.job
+    def plain(value=None):
+        tick()
+
+    @jerb.job(retries=1, backoff=0)
+    def flaky(number):
+        if current_job.attempt == 1:
+            raise ValueError(number)
+        tick()
+
+    @jerb.job(unique=True)
+    def unique(number):
+        tick()
+
+    @jerb.job(limit=Limit(1, key=lambda key: key))
+    def limited(key):
+        tick()
+
+    @jerb.job(limit=Limit(1))
+    def hog():
+        time.sleep(1000)
+
+    @jerb.job
+    def nap():
+        tick()
+        time.sleep(1000)
+
+    @jerb.job
+    def latency(sent):
+        return time.monotonic() - sent
+
+    return SimpleNamespace(**locals())
+
+
+def define_model(app):
+    db = SQLAlchemy(app)
+
+    class User(db.Model):
+        id = db.Column(db.Integer, primary_key=True)
+
+    return db, User
+
+
+def add_middleware(jerb, count):
+    for _ in range(count):
+
+        @jerb.middleware
+        def around(job):
+            yield

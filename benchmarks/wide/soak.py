@@ -1,0 +1,54 @@
+"""Producing and consuming together, as fast as the worker allows, with pruning on."""
+
+import time
+from contextlib import ExitStack
+
+from .footprint import megabytes, processes
+
+INTERVALS = 10
+#: The intervals during which a transaction holds back PostgreSQL's vacuum.
+HELD_BACK = range(4, 6)
+_BATCH, _BACKLOG = 1000, 5000
+
+
+def soak(bench):
+    """Jobs per second, records, the store's size and the worker's memory. All should level off.
+
+    On PostgreSQL, a transaction holds back vacuum in the rows marked with a dagger.
+    """
+    keep, length = bench.options.keep, bench.options.soak / INTERVALS
+    config = {} if keep is None else {"JERB_KEEP": {"succeeded": keep}}
+    with bench.rig(**config) as rig, ExitStack() as transaction:
+        worker, sent = rig.start(), 1
+        for interval in range(INTERVALS):
+            if bench.is_postgresql and interval == HELD_BACK.start:
+                connection = transaction.enter_context(bench.server.connect())
+                connection.execute("BEGIN; SELECT pg_current_xact_id()")
+            elif interval == HELD_BACK.stop:
+                transaction.close()
+            before, started = rig.meter.read().count, time.monotonic()
+            while (seconds := time.monotonic() - started) < length:
+                if sent - rig.meter.read().count < _BACKLOG:
+                    sent += rig.fill(rig.jobs.plain, _BATCH).total
+                else:
+                    time.sleep(0.01)
+            rate = (rig.meter.read().count - before) / seconds
+            records = sum(count.total for count in rig.store.count())
+            size, memory = _store_bytes(bench, rig) / 1e6, sum(map(megabytes, processes(worker)))
+            yield (
+                f"Up to {(interval + 1) * length:g} s{' †' * (interval in HELD_BACK)}",
+                f"{rate:,.0f}/s, {records:,}, {size:,.0f} MB, {memory:.0f} MB",
+            )
+
+
+def _store_bytes(bench, rig):
+    if bench.server is None:
+        return sum(path.stat().st_size for path in rig.project.folder.glob("jobs.sqlite*"))
+    if bench.kind == "redis":
+        with bench.server.connect() as client:
+            return client.info("memory")["used_memory"]
+    if bench.is_postgresql:
+        with bench.server.connect() as connection:
+            return connection.execute("SELECT pg_database_size(current_database())").fetchone()[0]
+    files = "*.wt" if bench.kind == "mongodb" else f"{rig.backend.namespace}*"
+    return sum(path.stat().st_size for path in bench.server.data.rglob(files))
