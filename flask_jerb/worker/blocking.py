@@ -8,6 +8,7 @@ import sys
 import sysconfig
 import time
 import traceback
+from collections import deque
 from collections.abc import Iterator
 from itertools import repeat
 from operator import attrgetter, itemgetter
@@ -38,13 +39,15 @@ def glimpses(states: Iterator[T], thread: int, every: float) -> Iterator[tuple[T
     naps = map(get_original("time", "sleep"), repeat(every))
     frames = map(itemgetter(thread), iter(sys._current_frames, None))
     places = map(attrgetter("f_code.co_filename", "f_lineno", "f_back"), frames)
+    at_once = zip(states, iter(time.monotonic, None), places, strict=True)
     while True:
         # Between two greenlets, the thread has no frame.
         with contextlib.suppress(KeyError):
-            for _, state, now, place in zip(
-                naps, states, iter(time.monotonic, None), places, strict=True
-            ):
-                yield state, now, place
+            for _, glimpse in zip(naps, at_once, strict=True):
+                yield glimpse
+                # Such a call may also have begun while the last glimpse was being looked at.
+                if time.monotonic() - glimpse[1] > every:
+                    yield next(at_once)
 
 
 class BlockingWarnings:
@@ -52,18 +55,22 @@ class BlockingWarnings:
 
     def __init__(self) -> None:
         self._quiet_until: dict[str, float] = {}
+        self.unsaid: deque[tuple[object, ...]] = deque()
 
-    def warn(self, record: Record, seconds: float, place: Place) -> None:
+    def note(self, record: Record, seconds: float, place: Place) -> None:
         if time.monotonic() < self._quiet_until.get(record.name, 0):
             return
         self._quiet_until[record.name] = time.monotonic() + 60
         callers = traceback.walk_stack(place[2]) if place[2] else ()
         lines = [place[:2], *((frame.f_code.co_filename, line) for frame, line in callers)]
-        logger.warning(
-            "%s %s has blocked the event loop for %.1f s at %s:%d, so no other job in this process"
-            " can run. Give it a process of its own with @jerb.job(isolated=True).",
-            record.name,
-            record.id,
-            seconds,
-            *next((line for line in lines if not line[0].startswith(_NOT_THE_APP)), lines[0]),
-        )
+        file, line = next((at for at in lines if not at[0].startswith(_NOT_THE_APP)), lines[0])
+        self.unsaid.append((record.name, record.id, seconds, file, line))
+
+    def say(self) -> None:
+        with contextlib.suppress(IndexError):
+            while self.unsaid:
+                logger.warning(
+                    "%s %s has blocked the event loop for %.1f s at %s:%d, so no other job in this"
+                    " process can run. Give it a process of its own with @jerb.job(isolated=True).",
+                    *self.unsaid.popleft(),
+                )

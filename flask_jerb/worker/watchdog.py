@@ -42,6 +42,7 @@ class Watchdog:
         #: The attempt that has the processor, and since when.
         self._current: Attempt | None = None
         self._since = time.monotonic()
+        self._blocking = BlockingWarnings()
         self._raised_at: dict[Attempt, float] = {}
         self._watching = self._signalled = False
 
@@ -110,6 +111,8 @@ class Watchdog:
 
     def _tick(self) -> None:
         self._on_tick()
+        if self._blocking.unsaid:
+            gevent.spawn(self._blocking.say)
         now = time.monotonic()
         for attempt in [a for a in self.running if a.stop is not None or a.deadline < now]:
             if attempt not in self.running or not self._must_stop(attempt):
@@ -148,7 +151,6 @@ class Watchdog:
                 raise attempt.stop
 
     def _watch(self, thread: int) -> None:
-        blocking = BlockingWarnings()
         turns = map(attrgetter("_current", "_since"), repeat(self))
         for (attempt, since), now, place in glimpses(turns, thread, 2 * _TICK):
             if not self._watching:
@@ -156,7 +158,9 @@ class Watchdog:
             if attempt is None or now - since < 2 * _TICK:
                 continue
             if now - since > BLOCKED_AFTER:
-                blocking.warn(attempt.record, now - since, place)
+                # This thread logs only during a long block: the handlers' locks are gevent's.
+                self._blocking.say()
+                self._blocking.note(attempt.record, now - since, place)
             if attempt.deadline < now or attempt.stop or self._pulse.revoked == attempt.record.id:
                 self._signalled = True
                 signal.pthread_kill(thread, INTERRUPT)

@@ -75,6 +75,7 @@ def test_jobs_that_outlast_the_lease_run_once_and_blockers_are_named(project):
     lines = Path(app.__file__).read_text().split("\n")
     for name, text in [("computes", "while time.monotonic() < end"), ("calls_c", "PyDLL")]:
         number = next(n for n, line in enumerate(lines, 1) if text in line)
+        worker.says(f"app.py:{number},")
         (warning,) = [w for w in worker.output.split("\n") if name in w and "blocked" in w]
         assert f"app.py:{number}," in warning
         assert "isolated=True" in warning
