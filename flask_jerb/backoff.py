@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import random
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Final
 
+from .log import logger
 from .parsing import read_number, read_seconds, show
 
 __all__ = ["MAX_DELAY", "Backoff", "default", "delay_for", "exponential", "linear"]
@@ -19,7 +19,6 @@ Backoff = float | timedelta | Callable[[int], float | timedelta]
 #: No retry waits longer than this: 30 days.
 MAX_DELAY: Final = 30 * 86400.0
 
-_log = logging.getLogger("flask_jerb")
 # Apart from the global generator, which jobs may seed and forked processes share.
 _random = random.SystemRandom()
 
@@ -83,5 +82,5 @@ def delay_for(backoff: Backoff, attempt: int) -> float:
             raise ValueError(f"A backoff must return 0 seconds or more, not {show(delay)}.")
         return float(min(seconds, MAX_DELAY))
     except (Exception, SystemExit):
-        _log.exception("A backoff failed for attempt %d, so the default one is used.", attempt)
+        logger.exception("A backoff failed for attempt %d, so the default one is used.", attempt)
         return default(attempt)

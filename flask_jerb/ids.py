@@ -6,7 +6,8 @@ import os
 import re
 
 _TICKS_PER_SECOND = 1000 * 4096
-_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+#: Whether a string has the form of an id.
+is_id = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}").fullmatch
 _last_tick = 0
 
 
@@ -38,7 +39,7 @@ def created_at(id: str) -> float:
 def read_id(given: object) -> str | None:
     """The id of a job or batch, or one as people paste it; None if it cannot be one."""
     id = str(getattr(given, "id", given)).strip().lower()
-    return id if _ID.fullmatch(id) else None
+    return id if is_id(id) else None
 
 
 def new_token(owner: str = "") -> str:

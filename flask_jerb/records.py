@@ -115,6 +115,11 @@ def is_job(record: Record) -> bool:
     return record.status not in (MERGED, BATCH)
 
 
+def claim_order(record: Record) -> tuple[int, float, str]:
+    """Sorts records as they are claimed."""
+    return -record.priority, record.due_at, record.id
+
+
 def guarded(record: Record, **fields: Any) -> Change:
     """A change that applies only while the record is as it was read."""
     return Change(record.id, record.status, record.token, **fields)

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Final, NamedTuple
 import msgspec
 from msgspec import Struct
 
+from ..policy.outcomes import SNOOZED
 from ..records import FAILED, READY, RETRYING, SUCCEEDED, Change, Record
 from ..stores import Swap
 from .tally import Tally
@@ -137,7 +138,7 @@ class Recorder:
 
 def _is_retry(change: Change) -> bool:
     # A retry without a delay is ready at once, as is a job that was snoozed or handed back.
-    at_once = change.status == READY and change.reason not in (None, "Snoozed")
+    at_once = change.status == READY and change.reason not in (None, SNOOZED)
     return at_once or change.status == RETRYING
 
 

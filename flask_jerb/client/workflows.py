@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from .. import signals
 from ..details import read_details
 from ..ids import new_token
+from ..parsing import MAX_INT
 from ..policy import outcomes
 from ..policy.dependencies import Parent, Verdict, judge
 from ..records import (
@@ -37,8 +38,6 @@ from .reading import FULL_PAGE, PAGE, chunks, pages, resolve, write
 if TYPE_CHECKING:
     from .runtime import Runtime
 
-_ALL = 2**31 - 1
-
 
 def advance(runtime: Runtime) -> bool:
     """Do all that is pending for any job, and say whether there was anything."""
@@ -60,15 +59,15 @@ def wake(runtime: Runtime) -> bool:
     found = False
     query = Query([*FINISHED, MERGED], watched=True, oldest_first=True)
     while parents := runtime.store.find(query, PAGE, bodies=False):
-        wake_children(runtime, parents)
+        _wake_children(runtime, parents)
         write(runtime.store, [guarded(parent, watched=False) for parent in parents])
         found = True
     return found
 
 
-def wake_children(runtime: Runtime, parents: Sequence[Record]) -> None:
+def _wake_children(runtime: Runtime, parents: Sequence[Record]) -> None:
     store = runtime.store
-    ids = {child.id for child in store.waiting({parent.id: _ALL for parent in parents})}
+    ids = {child.id for child in store.waiting({parent.id: MAX_INT for parent in parents})}
     # A cancellation also reaches the children that are waiting on another parent.
     gone = [id for p in parents if p.status == CANCELLED for id in (p.id, p.batch)]
     ids.update(child for _, child in family.links(store, gone))
@@ -99,7 +98,7 @@ def _place(runtime: Runtime, children: Sequence[Record]) -> None:
         again |= {child.id for child, parent in waits if parent.id in moved_on}
         blocks = [guarded(child, status=BLOCKED) for child, _ in waits if child.id not in again]
         again |= write(store, blocks)
-        children = [c for c in store.get(list(again)) if c.status == HELD or c.status == BLOCKED]
+        children = [c for c in store.get(list(again)) if c.status in (HELD, BLOCKED)]
 
 
 def _move(child: Record, verdict: Verdict, now: float) -> Change | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ..records import CANCELLED, FAILED, UNFINISHED, Record
+from ..records import CANCELLED, FAILED, UNFINISHED, Record, claim_order
 
 
 class Parent(NamedTuple):
@@ -38,7 +38,7 @@ def judge(parents: Iterable[Parent]) -> Verdict:
             failed = record
     if unfinished:
         # Waiting for the one that should finish last keeps a fan-in's wake-ups few.
-        last = max(unfinished, key=lambda record: (-record.priority, record.due_at, record.id))
+        last = max(unfinished, key=claim_order)
         return Verdict(last, reason=f"Waits for its parent {last.id}")
     if failed is not None:
         return Verdict(failed, reason=f"Its parent {failed.id} failed; retry that job to go on")

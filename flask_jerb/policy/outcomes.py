@@ -36,6 +36,8 @@ MAX_CRASHES_ALONE = 2
 MAX_CRASHES = 20
 #: Seconds until a job is offered again after a worker could not run it.
 POSTPONEMENT = 5.0
+#: The reason that tells a snooze from a retry.
+SNOOZED = "Snoozed"
 
 
 class JobCrashed(JerbError):
@@ -66,7 +68,7 @@ def raised(
 ) -> Change:
     """What an attempt's exception leads to: a later run, a retry, or the end."""
     if isinstance(error, Snooze):
-        return _requeue(record, SCHEDULED, now + error.seconds, now, "Snoozed")
+        return _requeue(record, SCHEDULED, now + error.seconds, now, SNOOZED)
     details = replace(
         details, spent=details.spent + 1, errors=[*details.errors], crashes=0, crashes_alone=0
     )

@@ -10,11 +10,11 @@ from bson import ObjectId
 from msgspec.structs import asdict
 from pymongo import UpdateOne
 
-from ...records import DELAYED, FINISHED, READY, RUNNING, Change, Record
+from ...records import DELAYED, FINISHED, READY, RUNNING, Change, Record, claim_order
 from ..base import Outlook
 from . import cells, staging
 from .link import Doc, Link, chunks, guarded
-from .schema import CLAIM_ORDER, DELETED, STAGED, claim_rank, to_record
+from .schema import CLAIM_ORDER, DELETED, STAGED, to_record
 
 _NOT_WRITTEN: Final = ("id", "was", "claim", "delete")
 # Only an update can say whether its guard held, so a delete starts as one.
@@ -68,7 +68,7 @@ def claim(link: Link, wants: Mapping[str, int], token: str, now: float) -> list[
         got = Counter(record.queue for record in won)
         lost = Counter(doc["queue"] for doc in picked) - got
         short = Counter({queue: short[queue] - got[queue] for queue in lost})
-    return sorted(claimed, key=claim_rank)
+    return sorted(claimed, key=claim_order)
 
 
 def _head(queue: str, count: int) -> list[Doc]:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Final
 
-from ...records import UNFINISHED, Record
+from ...records import UNFINISHED, Record, claim_order
 from ..base import Count, Query
 from . import staging
 from .link import Doc, Link, chunks
-from .schema import CLAIM_ORDER, NO_BODIES, STAGED, claim_rank, to_record
+from .schema import CLAIM_ORDER, NO_BODIES, STAGED, to_record
 
 #: The server merges up to so many index ranges in order. Past that it would sort every match.
 _MERGED_RANGES: Final = 200
@@ -105,7 +105,7 @@ def waiting(link: Link, limits: Mapping[str, int]) -> list[Record]:
         for value, limit in limits.items()
         if value and limit > 0
     )
-    return sorted(map(to_record, found), key=claim_rank)
+    return sorted(map(to_record, found), key=claim_order)
 
 
 def count(link: Link, batch: str | None) -> list[Count]:

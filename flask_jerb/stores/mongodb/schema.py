@@ -50,7 +50,3 @@ def to_document(record: Record) -> Doc:
 
 def to_record(doc: Doc) -> Record:
     return Record(doc["_id"], **{f: doc[f] for f in Record.__struct_fields__ if f in doc})
-
-
-def claim_rank(record: Record) -> tuple[int, float, str]:
-    return -record.priority, record.due_at, record.id

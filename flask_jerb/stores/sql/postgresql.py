@@ -14,6 +14,7 @@ import sqlalchemy as sa
 from msgspec.structs import astuple
 from sqlalchemy.schema import CreateTable
 
+from ...ids import is_id
 from ...records import FINISHED, Change, Record
 from ..base import Receipt
 from . import queries, writes
@@ -22,7 +23,7 @@ from .drivers import address
 from .links import Link, Row
 from .polling import Poller
 from .postgresql_link import PostgresLink, Psycopg3Link, array
-from .schema import CLAIM, COLUMNS, Types, is_id
+from .schema import CLAIM, COLUMNS, Types
 from .server_links import ServerLinks, Silent
 from .stepwise import CHANGEABLE, StepwiseDialect
 

@@ -8,10 +8,12 @@ from itertools import starmap
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
+from ...ids import is_id
 from ...records import Record
+from ...records import claim_order as claim_order
 from ..base import PAUSED, Cell, Count, Query
 from .links import Link, Row, chunks, marks
-from .schema import BATCHED, CLAIM, DUE, KEYED, LISTING, WAITING, WATCHED, Index, is_id
+from .schema import BATCHED, CLAIM, DUE, KEYED, LISTING, WAITING, WATCHED, Index
 
 if TYPE_CHECKING:
     from .dialect import Dialect
@@ -24,10 +26,6 @@ def to_records(rows: Sequence[Row]) -> list[Record]:
     return records
 
 
-def claim_order(record: Record) -> tuple[int, float, str]:
-    return -record.priority, record.due_at, record.id
-
-
 def by_id(link: Link, db: Dialect, columns: str, ids: Sequence[str], lock: str = "") -> list[Row]:
     rows: list[Row] = []
     for part in chunks(ids):
@@ -37,6 +35,7 @@ def by_id(link: Link, db: Dialect, columns: str, ids: Sequence[str], lock: str =
 
 
 def get(link: Link, db: Dialect, ids: Sequence[str], bodies: bool) -> list[Record]:
+    # Other text must not reach a column of type uuid.
     return to_records(by_id(link, db, db.columns(bodies), list(set(filter(is_id, ids)))))
 
 

@@ -20,8 +20,6 @@ def column_of(field: str) -> str:
 
 COLUMNS: Final = tuple(map(column_of, Record.__struct_fields__))
 BODIES: Final = ("payload", "details", "result")
-#: Whether a string has the form of an id. Others must not reach a column of type uuid.
-is_id: Final = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}").fullmatch
 
 
 class Index(NamedTuple):
