@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
 
 from flask import Blueprint, Flask
 
-from .client import actions, inspection, retention, schedules
+from .client import actions, inspection, pausing, retention, schedules
 from .client.apps import Apps
 from .client.batch import Batch
 from .client.definition import Configured, JobFunction, define
@@ -131,10 +131,10 @@ class Jerb:
 
     def pause(self, queue: str) -> None:
         """No worker starts a job from this queue until it is resumed."""
-        inspection.set_paused(self._apps.current(), queue, True)
+        pausing.set_paused(self._apps.current(), queue, True)
 
     def resume(self, queue: str) -> None:
-        inspection.set_paused(self._apps.current(), queue, False)
+        pausing.set_paused(self._apps.current(), queue, False)
 
     def run_now(self, id: str | Job[Any]) -> bool:
         """Make a waiting job due, or run a finished one again. False if there was nothing to do."""

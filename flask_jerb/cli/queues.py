@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from ..client import counting, inspection
+from ..client import counting, inspection, pausing
 from ..client.insight import failures, health, metrics, views
 from ..client.insight.wording import percent, plural, span
 from ..client.runtime import Runtime
@@ -74,7 +74,7 @@ def _set_paused(
         forcing = " Pass --force to pause it ahead of its first job." if paused else ""
         raise NotFound(f"No queue is named {unknown[0]!r}. {hint}{forcing}")
     for name in names:
-        inspection.set_paused(runtime, name, paused)
+        pausing.set_paused(runtime, name, paused)
     done = "paused" if paused else "resumed"
     if as_json:
         return print_json({done: names})

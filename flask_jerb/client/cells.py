@@ -1,12 +1,21 @@
-"""One cell at a time."""
+"""Reading and writing the cells of one group."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from ..stores import Store, Swap
+from .reading import chunks
 
 
 def read(store: Store, group: str, name: str) -> str | None:
     return next((cell.value for cell in store.read_cells([group], [name])), None)
+
+
+def read_many(store: Store, group: str, names: Iterable[str] | None = None) -> dict[str, str]:
+    """The values by name, of these cells or of the whole group."""
+    parts = [None] if names is None else chunks(list(names))
+    return {cell.name: cell.value for part in parts for cell in store.read_cells([group], part)}
 
 
 def swap(store: Store, group: str, name: str, old: str | None, new: str | None) -> bool:

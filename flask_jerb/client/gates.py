@@ -7,7 +7,7 @@ marker cell tells every worker to keep an eye on that gate.
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -17,7 +17,7 @@ from msgspec import Struct
 from ..policy.limits import Gate
 from ..records import CANCELLED, RUNNING, Record
 from ..stores import PAUSED, Query, Store, Swap
-from . import parked, stopping
+from . import cells, parked, stopping
 from .reading import PAGE, chunks, pages
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def admit(runtime: Runtime, tickets: Sequence[Ticket]) -> None:
         pending.setdefault(ticket.gate, []).append(ticket)
     verdicts: dict[Ticket, tuple[bool, float, float]] = {}
     while pending:
-        old = _read(store, _GATES, pending)
+        old = cells.read_many(store, _GATES, pending)
         gates = _current(runtime, {name: old.get(name, "{}") for name in pending})
         now = runtime.now()
         for name, queue in pending.items():
@@ -65,7 +65,7 @@ def admit(runtime: Runtime, tickets: Sequence[Ticket]) -> None:
         pending = {name: pending[name] for name in _save(store, old, gates)}
     turned_away = {t.gate: t for t, (granted, _, _) in verdicts.items() if not granted}
     while turned_away:
-        old, now = _read(store, _MARKERS, turned_away), runtime.now()
+        old, now = cells.read_many(store, _MARKERS, turned_away), runtime.now()
         swaps = [
             Swap(_MARKERS, name, old.get(name), _text(_Marker(ticket.n, ticket.per, now)))
             for name, ticket in turned_away.items()
@@ -81,11 +81,11 @@ def refill(runtime: Runtime, names: Collection[str] | None = None) -> dict[str, 
     Return when each rate that still holds jobs back has room again.
     """
     store = runtime.store
-    texts = _read(store, _MARKERS, names)
+    texts = cells.read_many(store, _MARKERS, names)
     markers = {name: msgspec.json.decode(text, type=_Marker) for name, text in texts.items()}
     if not markers:
         return {}
-    old = _read(store, _GATES, markers)
+    old = cells.read_many(store, _GATES, markers)
     gates = _current(runtime, {name: old.get(name, "{}") for name in markers})
     room = {name: gate.room(gate.n or markers[name].n) for name, gate in gates.items()}
     wants = {name: min(free, PAGE) for name, free in room.items() if free > 0}
@@ -102,15 +102,15 @@ def refill(runtime: Runtime, names: Collection[str] | None = None) -> dict[str, 
 
 def waiting_queues(store: Store) -> set[str]:
     """The unpaused queues of the jobs near the front of the line at any gate."""
-    names = _read(store, _MARKERS, None)
+    names = cells.read_many(store, _MARKERS)
     front = store.waiting(dict.fromkeys(names, math.ceil(PAGE / len(names)))) if names else []
     queues = {job.queue for job in front}
-    return queues - _read(store, PAUSED, queues).keys()
+    return queues - cells.read_many(store, PAUSED, queues).keys()
 
 
 def tidy(runtime: Runtime) -> None:
     """Remove the gates that nothing has passed lately."""
-    old = _read(runtime.store, _GATES, None)
+    old = cells.read_many(runtime.store, _GATES)
     gates = _current(runtime, old)
     _save(runtime.store, old, {name: gate for name, gate in gates.items() if gate.idle})
     stopping.still_running(runtime)
@@ -178,11 +178,6 @@ def _save(store: Store, old: dict[str, str], gates: dict[str, Gate]) -> list[str
 def _swap(store: Store, swaps: Sequence[Swap]) -> list[str]:
     done = (done for chunk in chunks(swaps) for done in store.swap_cells(chunk))
     return [swap.name for swap, swapped in zip(swaps, done, strict=True) if not swapped]
-
-
-def _read(store: Store, group: str, names: Iterable[str] | None) -> dict[str, str]:
-    parts = [None] if names is None else chunks(list(names))
-    return {cell.name: cell.value for part in parts for cell in store.read_cells([group], part)}
 
 
 def _text(value: object) -> str:

@@ -19,6 +19,7 @@ from msgspec import Struct
 from ..policy.outcomes import SNOOZED
 from ..records import FAILED, READY, RETRYING, SUCCEEDED, Change, Record
 from ..stores import Swap
+from . import cells
 from .tally import Tally
 
 if TYPE_CHECKING:
@@ -126,7 +127,7 @@ class Recorder:
             if not (entries := dict(unsent)):
                 return
             store = self._runtime.store
-            old = {cell.name: cell.value for cell in store.read_cells([GROUP], list(entries))}
+            old = cells.read_many(store, GROUP, entries)
             swaps = [
                 Swap(GROUP, cell, old.get(cell), _entered(cell, old.get(cell), entry))
                 for cell, entry in entries.items()
@@ -194,5 +195,5 @@ def totals(runtime: Runtime) -> dict[str, Tally]:
     return next((sheet.tallies for sheet in _sheets(runtime, [_TOTALS])), {})
 
 
-def _sheets(runtime: Runtime, cells: list[str]) -> list[_Sheet]:
-    return [_read_sheet(cell.value) for cell in runtime.store.read_cells([GROUP], cells)]
+def _sheets(runtime: Runtime, names: list[str]) -> list[_Sheet]:
+    return [_read_sheet(cell.value) for cell in runtime.store.read_cells([GROUP], names)]

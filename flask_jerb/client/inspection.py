@@ -1,4 +1,4 @@
-"""Questions about jobs, queues and workers, and pausing queues."""
+"""Questions about jobs, queues and workers."""
 
 from __future__ import annotations
 
@@ -12,11 +12,12 @@ from ..ids import read_id
 from ..parsing import read_name
 from ..records import BATCH, BLOCKED, HELD, READY, Record, Status
 from ..settings import read_count
-from ..stores import PAUSED, Count, Query
-from . import cells, counting
+from ..stores import Count, Query
+from . import counting
 from .batch import Batch
 from .job import Job
-from .presence import WorkerInfo, read_workers
+from .pausing import paused_queues
+from .presence import WorkerInfo, live_workers
 from .reading import FULL_PAGE, pages, resolve
 
 if TYPE_CHECKING:
@@ -87,7 +88,7 @@ def queues(runtime: Runtime, counts: list[Count] | None = None) -> list[QueueInf
     """Every queue that has jobs, is paused, or is named by the app."""
     counts = counting.counts(runtime) if counts is None else counts
     settings, now = runtime.settings, runtime.now()
-    paused = {cell.name for cell in runtime.store.read_cells([PAUSED])}
+    paused = paused_queues(runtime.store)
     names = {*paused, *settings.queues, *settings.workers, *(count.queue for count in counts)}
     names.update(runtime.options(function).queue for function in runtime.registry.values())
     found = {name: QueueInfo(name, name in paused) for name in sorted(names)}
@@ -100,14 +101,8 @@ def queues(runtime: Runtime, counts: list[Count] | None = None) -> list[QueueInf
 
 
 def workers(runtime: Runtime) -> list[WorkerInfo]:
-    now = runtime.now()
-    live = [worker for worker in read_workers(runtime.store).values() if worker.alive(now)]
+    live = live_workers(runtime.store, runtime.now())
     return sorted(live, key=lambda worker: (worker.host, worker.started))
-
-
-def set_paused(runtime: Runtime, queue: str, paused: bool) -> None:
-    runtime.refuse_if_locked("Queues")
-    cells.put(runtime.store, PAUSED, read_name(queue, "queue"), "1" if paused else None)
 
 
 def _record(runtime: Runtime, given: object) -> Record | None:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from ..policy import outcomes
 from ..policy.limits import gate_prefix
 from ..records import BLOCKED, Record
-from ..stores import PAUSED
-from .presence import read_workers
+from .pausing import paused_queues
+from .presence import live_workers
 from .reading import PAGE, write
 
 if TYPE_CHECKING:
@@ -44,8 +44,8 @@ def wake(runtime: Runtime, room: Mapping[str, int], *, thorough: bool) -> set[st
 def _passers_by(runtime: Runtime) -> Callable[[Record], bool]:
     """A test for jobs that no worker will take, that have expired, or whose gate has changed."""
     store, now = runtime.store, runtime.now()
-    paused = {cell.name for cell in store.read_cells([PAUSED])}
-    workers = [worker for worker in read_workers(store).values() if worker.alive(now)]
+    paused = paused_queues(store)
+    workers = live_workers(store, now)
 
     @cache
     def stalled(queue: str) -> bool:

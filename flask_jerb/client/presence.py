@@ -59,3 +59,7 @@ def read_workers(store: Store) -> dict[Cell, WorkerInfo]:
         cell: msgspec.json.decode(cell.value, type=WorkerInfo)
         for cell in store.read_cells([WORKERS])
     }
+
+
+def live_workers(store: Store, now: float) -> list[WorkerInfo]:
+    return [worker for worker in read_workers(store).values() if worker.alive(now)]

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from flask import Response, request
 
-from ..client import counting, inspection, retention, schedules
+from ..client import counting, inspection, pausing, retention, schedules
 from ..client.insight import bulk, failures, prometheus, search, views
 from ..client.insight import metrics as figures
 from ..client.insight.durations import read_duration
@@ -103,7 +103,7 @@ def api_change_jobs(action: str) -> Response:
 
 @routes("POST", "/api/queues/<path:name>/<any(pause,resume):action>")
 def api_change_queue(name: str, action: str) -> Response:
-    inspection.set_paused(runtime(), name, action == "pause")
+    pausing.set_paused(runtime(), name, action == "pause")
     return answer({"name": name, "paused": action == "pause"})
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from flask import redirect, request, url_for
 from werkzeug.wrappers import Response
 
-from ..client import counting, inspection, schedules
+from ..client import counting, pausing, schedules
 from ..client.insight import bulk, search
 from ..parsing import read_int, wrong
 from .pages import given_filters
@@ -42,7 +42,7 @@ def change_jobs(action: str) -> Response:
 
 @routes("POST", "/queues/<any(pause,resume):action>")
 def change_queue(action: str) -> Response:
-    inspection.set_paused(runtime(), request.form.get("name", ""), action == "pause")
+    pausing.set_paused(runtime(), request.form.get("name", ""), action == "pause")
     return redirect(url_for(".queues", done=action), 303)
 
 

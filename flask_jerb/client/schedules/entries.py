@@ -56,7 +56,7 @@ _news = msgspec.json.Decoder(list[tuple[str, str]])
 
 
 def read(store: Store, names: Sequence[str] | None = None) -> dict[str, str]:
-    return {cell.name: cell.value for cell in store.read_cells([GROUP], names)}
+    return cells.read_many(store, GROUP, names)
 
 
 def parse(text: str | None) -> Entry | None:

@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
+from ...client import cells
 from ...errors import DecodeError
 from ...ids import new_id
-from ...stores import Swap
 from ...worker.outages import Outages
 from .ledger import Entry, Ledger
 from .payloads import read_call
@@ -140,8 +140,8 @@ class Bridge:
         The name is put back if the store has been cleared.
         """
         if time.monotonic() >= self._next_name_check:
-            store, (group, name) = self._runtime.store, _NAME_CELL
-            while not (cells := store.read_cells([group], [name])):
-                store.swap_cells([Swap(group, name, None, self._ledger.name)])
-            self._ledger.name = cells[0].value
+            store = self._runtime.store
+            while (name := cells.read(store, *_NAME_CELL)) is None:
+                cells.swap(store, *_NAME_CELL, None, self._ledger.name)
+            self._ledger.name = name
             self._next_name_check = time.monotonic() + _CHECK_NAME

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ... import signals
+from ...client.pausing import paused_queues
 from ...ids import owner_of
 from ...records import BLOCKED, HELD, READY, RUNNING
-from ...stores import PAUSED
 from .ledger import Entry
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ class Room:
         followed: Iterable[Entry],
     ) -> None:
         self._pool = slots.pool
-        self._paused = {cell.name for cell in runtime.store.read_cells([PAUSED])}
+        self._paused = paused_queues(runtime.store)
         self._sizes, self._free = slots.sizes, free
         self._running: Counter[str] = Counter()
         self._ready: Counter[str] = Counter()

@@ -1,0 +1,21 @@
+"""Paused queues, from which no store hands out jobs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ..parsing import read_name
+from ..stores import PAUSED, Store
+from . import cells
+
+if TYPE_CHECKING:
+    from .runtime import Runtime
+
+
+def paused_queues(store: Store) -> set[str]:
+    return set(cells.read_many(store, PAUSED))
+
+
+def set_paused(runtime: Runtime, queue: str, paused: bool) -> None:
+    runtime.refuse_if_locked("Queues")
+    cells.put(runtime.store, PAUSED, read_name(queue, "queue"), "1" if paused else None)
