@@ -163,10 +163,8 @@ def _drop_markers(runtime: Runtime, unused: dict[str, str], markers: dict[str, _
 
 
 def _may_be_gated(runtime: Runtime, record: Record) -> bool:
-    function = runtime.registry.by_any_name.get(record.name)
-    return function is None or bool(
-        runtime.options(function).limit or runtime.options(function).rate
-    )
+    options = runtime.options_named(record.name)
+    return options is None or bool(options.limit or options.rate)
 
 
 def _save(store: Store, old: dict[str, str], gates: dict[str, Gate]) -> list[str]:

@@ -79,6 +79,11 @@ class Runtime:
             options = replace(function.options, **self.settings.jobs.get(function.name, {}))
             return self._options.setdefault(function, options)
 
+    def options_named(self, name: str) -> Options | None:
+        """The options of a stored job's function. None if this process does not know it."""
+        function = self.registry.by_any_name.get(name)
+        return None if function is None else self.options(function)
+
     def app_engines(self) -> Mapping[str | None, Engine]:
         """The app's own Flask-SQLAlchemy engines, by bind key."""
         if (db := self.hooks.flask_sqlalchemy()) is None:

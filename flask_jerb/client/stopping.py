@@ -51,5 +51,5 @@ def still_running(
 
 
 def _may_be_limited(runtime: Runtime, record: Record) -> bool:
-    function = runtime.registry.by_any_name.get(record.name)
-    return function is None or runtime.options(function).limit is not None
+    options = runtime.options_named(record.name)
+    return options is None or options.limit is not None

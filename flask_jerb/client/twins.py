@@ -77,8 +77,8 @@ def expiry(claimed: Record, details: Details, expires: float | None, now: float)
 
 
 def _expires(runtime: Runtime, record: Record, details: Details) -> float | None:
-    function = runtime.registry.by_any_name.get(record.name)
-    return details.options.get("expires", runtime.options(function).expires if function else None)
+    options = runtime.options_named(record.name)
+    return details.options.get("expires", options.expires if options else None)
 
 
 def _merge(runtime: Runtime, refused: Mapping[str, tuple[Record, str]], now: float) -> None:

@@ -119,10 +119,10 @@ class Bridge:
     def _queue_for(self, payload: bytes) -> str:
         """The job's Jerb queue. One that will be refused has none, and needs no room."""
         try:
-            function = self._runtime.registry.by_any_name.get(read_call(payload).name)
+            options = self._runtime.options_named(read_call(payload).name)
         except DecodeError:
             return ""
-        return self._runtime.options(function).queue if function else ""
+        return options.queue if options else ""
 
     def _sources(self) -> Sequence[str]:
         if not any("*" in pattern for pattern in self._patterns):
