@@ -203,3 +203,28 @@ def read_fields(
 def read_table(value: object, what: str) -> dict[Any, Any]:
     """A mapping from a config source, where an empty string means "not set"."""
     return {key: item for key, item in read_mapping(value, what).items() if not is_blank(item)}
+
+
+def read_named(reader: Reader, value: object, what: str) -> dict[str, Any]:
+    entries: dict[str, Any] = {}
+    for key, item in read_table(value, what).items():
+        name = read_name(key, f"Each key of {what}")
+        where = f"{what}[{show(name)}]"
+        put(entries, name, reader(item, where), where)
+    return entries
+
+
+def read_names(value: object, what: str) -> tuple[str, ...]:
+    names = (read_name(item, f"Each item of {what}") for item in read_list(value, what))
+    return tuple(dict.fromkeys(names))
+
+
+def read_count(value: object, what: str) -> int | None:
+    """A count such as ``catch_up``, where ``None`` and ``"all"`` mean no bound."""
+    return None if is_unbounded(value) or as_word(value) == "all" else read_int(value, what)
+
+
+def read_text(value: object, what: str) -> str:
+    if not isinstance(value, str):
+        raise wrong(what, "text", value)
+    return value.strip()

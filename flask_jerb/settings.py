@@ -18,14 +18,17 @@ from .parsing import (
     is_unbounded,
     nearest,
     put,
+    read_count,
     read_fields,
     read_int,
-    read_list,
     read_mapping,
     read_name,
+    read_named,
+    read_names,
     read_number,
     read_seconds,
     read_table,
+    read_text,
     show,
     wrong,
 )
@@ -191,22 +194,8 @@ def _read_namespace(value: object, what: str) -> str:
     return namespace
 
 
-def _read_named(reader: Reader, value: object, what: str) -> dict[str, Any]:
-    entries: dict[str, Any] = {}
-    for key, item in read_table(value, what).items():
-        name = read_name(key, f"Each key of {what}")
-        where = f"{what}[{show(name)}]"
-        put(entries, name, reader(item, where), where)
-    return entries
-
-
-def _read_names(value: object, what: str) -> tuple[str, ...]:
-    names = (read_name(item, f"Each item of {what}") for item in read_list(value, what))
-    return tuple(dict.fromkeys(names))
-
-
 def _read_imports(value: object, what: str) -> tuple[str, ...]:
-    modules = _read_names(value, what)
+    modules = read_names(value, what)
     for module in modules:
         if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", module):
             raise wrong(f"Each item of {what}", "a module's name, such as 'shop.jobs'", module)
@@ -227,19 +216,8 @@ def _read_keep(value: object, what: str) -> dict[str, float | None]:
     return read_fields(read_table(value, what), dict.fromkeys(_KEEP, read_time), what)
 
 
-def read_count(value: object, what: str) -> int | None:
-    """A count such as ``catch_up``, where ``None`` and ``"all"`` mean no bound."""
-    return None if is_unbounded(value) or as_word(value) == "all" else read_int(value, what)
-
-
-def _read_text(value: object, what: str) -> str:
-    if not isinstance(value, str):
-        raise wrong(what, "text", value)
-    return value.strip()
-
-
 def _read_zone(value: object, what: str) -> str:
-    return str(value) if isinstance(value, tzinfo) else _read_text(value, what)
+    return str(value) if isinstance(value, tzinfo) else read_text(value, what)
 
 
 def _read_kwargs(value: object, what: str) -> dict[str, Any]:
@@ -280,24 +258,24 @@ def _require(fields: Mapping[str, Any], what: str, *keys: str) -> None:
 
 
 _SCHEDULE: dict[str, Reader] = {
-    "cron": _read_text,
+    "cron": read_text,
     "job": read_name,
     "args": lambda value, _: tuple(value) if isinstance(value, list | tuple) else (value,),
     "kwargs": _read_kwargs,
     "timezone": _read_zone,
     "catch_up": read_count,
-    "dialect": lambda value, what: _read_text(value, what).lower(),
+    "dialect": lambda value, what: read_text(value, what).lower(),
 }
-_RESQUE: dict[str, Reader] = {"url": _read_url, "queues": _read_names, "namespace": read_name}
+_RESQUE: dict[str, Reader] = {"url": _read_url, "queues": read_names, "namespace": read_name}
 _SETTINGS: dict[str, Reader] = {
     "url": _read_url,
     "backend": _read_backend,
     "store": _read_store,
     "concurrency": partial(read_int, least=1, most=100_000),
-    "queues": partial(_read_named, _read_weight),
-    "workers": partial(_read_named, partial(read_int, most=100_000)),
-    "jobs": partial(_read_named, lambda job, what: read_overrides(read_table(job, what), what)),
-    "schedules": partial(_read_named, _read_schedule),
+    "queues": partial(read_named, _read_weight),
+    "workers": partial(read_named, partial(read_int, most=100_000)),
+    "jobs": partial(read_named, lambda job, what: read_overrides(read_table(job, what), what)),
+    "schedules": partial(read_named, _read_schedule),
     "lease": partial(read_seconds, positive=True),
     "shutdown_timeout": read_seconds,
     "keep": _read_keep,

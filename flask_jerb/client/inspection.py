@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import ConfigError
 from ..ids import read_id
-from ..parsing import read_name
+from ..parsing import read_count, read_name
 from ..records import BATCH, BLOCKED, HELD, READY, Record, Status
-from ..settings import read_count
 from ..stores import Count, Query
 from . import counting
 from .batch import Batch

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from ...errors import ConfigError, JerbError
 from ...options import CallOptions
-from ...parsing import read_name
+from ...parsing import read_count, read_name
 from ...policy.cron import Cron
-from ...settings import ScheduleSetting, read_count
+from ...settings import ScheduleSetting
 from ..definition import JobFunction, define
 from .schedule import Schedule, cron_for
 

@@ -9,9 +9,8 @@ from msgspec.structs import replace
 
 from ... import signals
 from ...errors import ConfigError, EncodeError, NotFound
-from ...parsing import nearest, read_name, show
+from ...parsing import nearest, read_count, read_name, show
 from ...policy.cron import Cron
-from ...settings import read_count
 from .. import cells, enqueue
 from ..definition import Configured
 from . import entries
