@@ -11,7 +11,7 @@ from ..client.insight import search, views, wording
 from ..client.reading import FULL_PAGE
 from ..client.runtime import Runtime
 from ..records import Record
-from . import acting, describing, enqueue  # noqa: F401
+from . import describing
 from .group import jerb, load_runtime
 from .inputs import filter_options, read_filter
 from .output import json_option, print_json, print_table

@@ -16,7 +16,7 @@ def flush_in_workers(flush: Callable[[], object], sender: Any = ANY) -> None:
         from greenlet import getcurrent
 
         def after_attempt(app: Flask) -> None:
-            # Only an isolated process runs jobs on its main greenlet. It is killed unannounced.
+            # Only an isolated process runs jobs on its main greenlet. Its next job may kill it.
             if getcurrent().parent is None and current_job:
                 flush()
 
