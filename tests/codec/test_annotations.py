@@ -173,6 +173,7 @@ def test_what_would_change_is_refused():
 
 def test_classes_of_one_name_are_told_apart():
     other_class = make_dataclass("Point", ["x"])
+    other_class.__module__ = "elsewhere"
     assert carry(taking(list[Point | other_class]), [other_class(1), Point(1)]) == [
         other_class(1),
         Point(1),
