@@ -23,7 +23,7 @@ from gevent.monkey import get_original
 from ..errors import JobInterrupted, JobTimeout
 from .attempt import Attempt
 from .blocking import BlockingWarnings, glimpses
-from .escalation import BLOCKED_AFTER, GRACE, INTERRUPT
+from .escalation import BLOCKED_AFTER, CLAIM_LOST, GRACE, INTERRUPT
 from .pulse import Pulse
 
 _TICK = 0.1
@@ -146,7 +146,7 @@ class Watchdog:
         tracing = any(f.f_code is _TRACER for f, _ in traceback.walk_stack(frame))
         if attempt is not None and attempt in self.running and not tracing:
             if self._pulse.revoked == attempt.record.id:
-                self.stop(attempt, JobInterrupted("It was cancelled, or taken over."))
+                self.stop(attempt, JobInterrupted(CLAIM_LOST))
             if self._must_stop(attempt) and attempt.stop and self._may_raise(attempt):
                 raise attempt.stop
 
