@@ -136,6 +136,7 @@ class Dispatcher:
                 if records:
                     pool.recent = queue
                     pool.start(records)
+                pool.shares.supplied(queue, wanted, len(records))
                 if len(records) == wanted:
                     pool.promising.setdefault(queue, True)
                 elif pool.promising.get(queue):

@@ -18,3 +18,35 @@ def test_a_queue_saves_nothing_up_while_it_is_empty():
     for _ in range(100):
         shares.divide(5, ["a", "b"])
     assert shares.divide(9, ["a", "b", "c"]) == {"a": 3, "b": 3, "c": 3}
+
+
+def claim(shares, slots, queues):
+    wants = shares.divide(slots, queues)
+    for queue, wanted in wants.items():
+        shares.supplied(queue, wanted, wanted)
+    return wants
+
+
+@pytest.mark.parametrize("slots", [1, 5, 50])
+def test_many_full_queues_follow_their_weights_with_few_in_each_claim(slots):
+    weights = {f"queue-{n}": 1 + n % 5 for n in range(20)}
+    shares, given = Shares(weights), Counter()
+    for _ in range(6000 // slots):
+        given.update(wants := claim(shares, slots, list(weights)))
+    assert given == pytest.approx({queue: 100 * n for queue, n in weights.items()}, abs=15)
+    assert len(wants) <= 4
+
+
+def test_a_lone_job_does_not_wait_behind_many_full_queues():
+    shares, full = Shares({}), [f"full-{n}" for n in range(100)]
+    for _ in range(310):
+        claim(shares, 50, full)
+    assert shares.divide(50, [*full, "lone"])["lone"] >= 1
+
+
+def test_queues_that_ran_short_share_a_claim_slot_by_slot_again():
+    shares, queues = Shares({}), [f"queue-{n}" for n in range(50)]
+    claim(shares, 50, queues)
+    for queue in queues:
+        shares.supplied(queue, 1, 0)
+    assert shares.divide(50, queues) == dict.fromkeys(queues, 1)
