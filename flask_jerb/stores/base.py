@@ -182,6 +182,10 @@ class Store(ABC):
     def clear(self) -> None:
         """Remove every record and cell."""
 
+    def tidy(self) -> None:
+        """Do housekeeping that is due. Workers call it every few seconds. It may take long."""
+        return
+
     def describe(self) -> str:
         """Name the store for people, without its password."""
         return type(self).__name__

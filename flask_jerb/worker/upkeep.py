@@ -31,7 +31,8 @@ class Upkeep:
         self._searched_at = 0.0
 
     def start(self) -> None:
-        for chore in (self._recover, self._advance, self._prune, Scheduler(self._runtime).step):
+        schedule = Scheduler(self._runtime).step
+        for chore in (self._recover, self._advance, self._prune, self._tidy, schedule):
             self.repeat(self._seldom_in_outages(chore))
 
     def repeat(self, chore: Chore, outages: Outages | None = None, after: float = 0.0) -> None:
@@ -80,6 +81,10 @@ class Upkeep:
     def _advance(self) -> float:
         with self._runtime.app.app_context():
             workflows.advance(self._runtime)
+        return 2.0
+
+    def _tidy(self) -> float:
+        self._runtime.store.tidy()
         return 2.0
 
     def _prune(self) -> float:

@@ -10,10 +10,11 @@ import sqlalchemy as sa
 from flask_jerb.errors import JerbError, StoreUnavailable
 from flask_jerb.stores.conformance.life import settle
 from flask_jerb.stores.conformance.support import PATIENCE, apply, change, claim, job, race, stored
-from flask_jerb.stores.sql import SQLStore, table_names
+from flask_jerb.stores.sql import SQLStore, postgresql_vacuum, table_names
 from flask_jerb.stores.urls import open_store_beside
 from tests.support.proxy import Proxy
 from tests.support.servers.postgresql import PgBouncer
+from tests.support.waiting import wait_until
 
 on_sql = pytest.mark.stores("sqlite", "postgresql", "psycopg2", "mariadb")
 
@@ -171,3 +172,21 @@ def test_a_frozen_server_fails_calls_and_a_restarted_one_does_not(own_backend, c
     server.restart()
     assert store.insert([job(1)]) == {}
     assert stored(store) == [job(1)]
+
+
+@pytest.mark.stores("postgresql", "psycopg2")
+def test_the_jobs_are_vacuumed_once_many_have_run(backend, store, stack, monkeypatch):
+    monkeypatch.setattr(postgresql_vacuum, "DEAD_ROWS", 100)
+    connection = stack.enter_context(backend.server.connect())
+
+    def vacuums():
+        store.tidy()
+        sql = "SELECT pg_stat_get_vacuum_count(to_regclass(%s))"
+        return connection.execute(sql, table_names(store.namespace)[:1]).fetchone()[0]
+
+    store.insert([job(n) for n in range(200)])
+    assert vacuums() == 0
+    claim(store, 200)
+    store.close()  # A connection reports its statistics when it ends, if not before.
+    wait_until(vacuums)
+    assert len(stored(store)) == 200

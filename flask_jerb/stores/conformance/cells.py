@@ -31,6 +31,22 @@ class CellTests:
         assert store.read_cells(["h"]) == []
         assert store.swap_cells([Swap("h", "n", None, "again")]) == [True]
 
+    def test_swaps_that_create_change_and_remove_go_together(self, store: Store) -> None:
+        values = (None, "", "a", "A")
+        cases = [case for case in product(values, values, values) if case[1] != case[2]]
+        store.swap_cells(
+            [
+                Swap("g", str(n), None, case[0])
+                for n, case in enumerate(cases)
+                if case[0] is not None
+            ]
+        )
+        done = store.swap_cells([Swap("g", str(n), *case[1:]) for n, case in enumerate(cases)])
+        assert done == [was == old for was, old, _ in cases]
+        after = {cell.name: cell.value for cell in store.read_cells(["g"])}
+        for n, (was, old, new) in enumerate(cases):
+            assert after.get(str(n)) == (new if was == old else was)
+
     def test_cells_are_read_by_exact_group_and_name(self, store: Store) -> None:
         cells = [Cell(group, name, group + name) for group in NAMES for name in ("b", group)]
         cells += [

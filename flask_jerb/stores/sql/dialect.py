@@ -51,6 +51,8 @@ class Dialect(ABC):
     id_text: ClassVar[str] = "id"
     #: Takes the table with its columns, and the rows.
     insert_if_absent: ClassVar[str] = "INSERT INTO {} VALUES {} ON CONFLICT DO NOTHING"
+    #: Ends a query that locks what it reads.
+    for_update: ClassVar[str] = " FOR UPDATE"
     overlap: ClassVar[int] = 2
     #: Whether an insert wakes those who wait without a call to `announce`.
     inserts_announce: ClassVar[bool] = False
@@ -85,6 +87,9 @@ class Dialect(ABC):
 
     def warnings(self, link: Link) -> list[str]:
         return []
+
+    def tidy(self, link: Link) -> None:
+        return
 
     def close(self) -> None:
         self.links.close()
@@ -185,6 +190,10 @@ class Dialect(ABC):
         if backwards:
             keys = [f"{key} DESC".removesuffix(" DESC DESC") for key in keys]
         return ", ".join(keys)
+
+    def one_of(self, values: Sequence[str]) -> tuple[str, Sequence[object]]:
+        """The test that follows a column which must have one of these values."""
+        return f"IN ({marks(len(values))})", values
 
     def jobs_among(self, select: str) -> str:
         """The records whose id is a ``lane_id`` of this query."""

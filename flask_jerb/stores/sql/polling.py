@@ -9,10 +9,21 @@ from contextlib import suppress
 
 
 class Poller:
-    """Watches a value: closely while it keeps changing, and less so the longer it rests."""
+    """Watches a value: closely while it keeps changing, and less so the longer it rests.
 
-    def __init__(self, probe: Callable[[], object], fastest: float, slowest: float) -> None:
+    If ``probe`` changes with heartbeats too, ``traffic`` is a value that only jobs change.
+    """
+
+    def __init__(
+        self,
+        probe: Callable[[], object],
+        fastest: float,
+        slowest: float,
+        traffic: Callable[[], object] | None = None,
+    ) -> None:
         self._probe = probe
+        self._traffic = traffic
+        self._traffic_seen: object = None
         self._fastest = fastest
         self._slowest = slowest
         self._seen: object = None
@@ -40,9 +51,16 @@ class Poller:
             seen, self._seen = self._seen, self._probe()
             now = time.monotonic()
             if woken or seen != self._seen:
-                self._changed_at = now
+                if woken or self._has_traffic():
+                    self._changed_at = now
                 return True
             if now >= end:
                 return False
             pause = min(max((now - self._changed_at) / 50, self._fastest), self._slowest)
             sleeper.acquire(timeout=min(pause, end - now))
+
+    def _has_traffic(self) -> bool:
+        if self._traffic is None:
+            return True
+        before, self._traffic_seen = self._traffic_seen, self._traffic()
+        return before != self._traffic_seen

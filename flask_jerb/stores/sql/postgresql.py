@@ -17,7 +17,7 @@ from sqlalchemy.schema import CreateTable
 from ...ids import is_id
 from ...records import FINISHED, Change, Record
 from ..base import Receipt
-from . import queries, writes
+from . import postgresql_vacuum, queries, writes
 from .dialect import Trouble
 from .drivers import address
 from .links import Link, Row
@@ -29,10 +29,6 @@ from .stepwise import CHANGEABLE, StepwiseDialect
 
 _TYPES = {"id": "uuid", "priority": "int", "watched": "bool"}
 _TYPES |= dict.fromkeys(("due_at", "at", "started_at"), "float8")
-_VACUUM = (
-    "autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 2000,"
-    " autovacuum_vacuum_cost_delay = 0, vacuum_index_cleanup = true, vacuum_truncate = false"
-)
 _IN_CATALOG = sa.text("SELECT 1 FROM pg_class WHERE relname = :name AND pg_table_is_visible(oid)")
 _LONGEST_STATEMENT = 8_000_000
 _record = msgspec.json.Decoder(Record).decode
@@ -104,6 +100,9 @@ class PostgreSQL(StepwiseDialect):
             return []
         return [f"The database's encoding, {encoding}, cannot hold all text. Use one in UTF8."]
 
+    def tidy(self, link: Link) -> None:
+        postgresql_vacuum.vacuum_if_due(cast(PostgresLink, link), self.jobs)
+
     def close(self) -> None:
         super().close()
         if self._listener is not None:
@@ -120,7 +119,7 @@ class PostgreSQL(StepwiseDialect):
         if is_new:
             link.write("; ".join(self.create_indexes()))
             for name in (self.jobs, self.cells):
-                link.write(f"ALTER TABLE {name} SET ({_VACUUM})")
+                link.write(f"ALTER TABLE {name} SET ({postgresql_vacuum.SETTINGS})")
         link.write("COMMIT")
 
     def read(self, link: Link, sql: str, params: Sequence[object] = ()) -> Sequence[Row]:
@@ -128,6 +127,9 @@ class PostgreSQL(StepwiseDialect):
 
     def read_all(self, link: Link, sql: str) -> Sequence[Row]:
         return link.read(f"SET LOCAL enable_seqscan = on; SET LOCAL enable_sort = on; {sql}")
+
+    def one_of(self, values: Sequence[str]) -> tuple[str, Sequence[object]]:
+        return "= ANY(%s)", (array(values),)
 
     def jobs_among(self, select: str) -> str:
         return f"{self.jobs} WHERE id = ANY(ARRAY({select}))"

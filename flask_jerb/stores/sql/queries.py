@@ -12,7 +12,7 @@ from ...ids import is_id
 from ...records import Record
 from ...records import claim_order as claim_order
 from ..base import PAUSED, Cell, Count, Query
-from .links import Link, Row, chunks, marks
+from .links import Link, Row, chunks
 from .schema import BATCHED, CLAIM, DUE, KEYED, LISTING, WAITING, WATCHED, Index
 
 if TYPE_CHECKING:
@@ -28,9 +28,9 @@ def to_records(rows: Sequence[Row]) -> list[Record]:
 
 def by_id(link: Link, db: Dialect, columns: str, ids: Sequence[str], lock: str = "") -> list[Row]:
     rows: list[Row] = []
-    for part in chunks(ids):
-        sql = f"SELECT {columns} FROM {db.jobs_by_id} WHERE id IN ({marks(len(part))}){lock}"
-        rows += db.read(link, sql, part)
+    for test, params in map(db.one_of, chunks(ids)):
+        sql = f"SELECT {columns} FROM {db.jobs_by_id} WHERE id {test}{lock}"
+        rows += db.read(link, sql, params)
     return rows
 
 
@@ -41,12 +41,12 @@ def get(link: Link, db: Dialect, ids: Sequence[str], bodies: bool) -> list[Recor
 
 def holders(link: Link, db: Dialect, keys: Sequence[str]) -> dict[str, str]:
     found: dict[str, str] = {}
-    for part in chunks(keys):
+    for test, params in map(db.one_of, chunks(keys)):
         sql = (
             f"SELECT unique_key, {db.id_text} FROM {db.scan(KEYED)}"
-            f" AND {db.key(KEYED, 'unique_key')} IN ({marks(len(part))})"
+            f" AND {db.key(KEYED, 'unique_key')} {test}"
         )
-        found.update(db.read(link, sql, part))
+        found.update(db.read(link, sql, params))
     return found
 
 
@@ -130,13 +130,12 @@ def read_cells(
     link: Link, db: Dialect, groups: Sequence[str], names: Sequence[str] | None
 ) -> list[Cell]:
     rows: list[Row] = []
-    for some in chunks(list(set(groups))):
-        sql = f"SELECT cell_group, name, value FROM {db.cells}"
-        sql += f" WHERE cell_group IN ({marks(len(some))})"
+    for in_groups, some in map(db.one_of, chunks(list(set(groups)))):
+        sql = f"SELECT cell_group, name, value FROM {db.cells} WHERE cell_group {in_groups}"
         if names is None:
             rows += link.read(sql, some)
-        for part in chunks(list(set(names or ()))):
-            rows += link.read(f"{sql} AND name IN ({marks(len(part))})", (*some, *part))
+        for in_names, part in map(db.one_of, chunks(list(set(names or ())))):
+            rows += link.read(f"{sql} AND name {in_names}", (*some, *part))
     return list(starmap(Cell, rows))
 
 

@@ -35,6 +35,7 @@ class ServerLink:
         self.socket = socket.socket(fileno=os.dup(descriptor))
         #: Seconds that the current statement has gone unanswered.
         self.silent_for = 0.0
+        self.deadline = DEADLINE
         self.used_at = time.monotonic()
         self.close = weakref.finalize(self, _close, os.getpid(), connection, self.socket)
 
@@ -102,7 +103,7 @@ class ServerLinks(Generic[L]):
             return work(link, *args)
         except BaseException as error:
             link.close()
-            if isinstance(error, Exception) and link.silent_for >= DEADLINE:
+            if isinstance(error, Exception) and link.silent_for >= link.deadline:
                 self._silent_at = time.monotonic()
                 raise Silent from error
             raise
@@ -166,7 +167,7 @@ class ServerLinks(Generic[L]):
             resting = 0.0 if self._busy else resting + _STEP
             for link in list(self._busy):
                 link.silent_for += _STEP
-                if link.silent_for >= DEADLINE:
+                if link.silent_for >= link.deadline:
                     with suppress(OSError):
                         link.socket.shutdown(socket.SHUT_RDWR)
             if resting > 10:

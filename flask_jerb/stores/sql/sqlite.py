@@ -18,6 +18,7 @@ from sqlalchemy.dialects import sqlite
 from sqlalchemy.schema import CreateTable
 
 from ...records import RUNNING, Change, Record
+from . import queries
 from .dialect import Trouble
 from .links import Link, chunks, marks
 from .polling import Poller
@@ -46,6 +47,7 @@ def _create_table(table: sa.Table) -> str:
 class SQLite(StepwiseDialect):
     types = Types(id=sa.Text(), short=lambda length: sa.Text(), long=sa.Text())
     begin = "BEGIN IMMEDIATE"
+    for_update = ""
     overlap = 1
 
     def __init__(self, url: sa.URL, namespace: str) -> None:
@@ -54,7 +56,12 @@ class SQLite(StepwiseDialect):
         self._path = path and path.absolute()
         self.shared = path is not None
         self.links = self._link = SQLiteLink(self._connect, in_memory=path is None)
-        self.poller = Poller(self._data_version, fastest=0.002, slowest=0.04)
+        self.poller = Poller(
+            self._data_version,
+            fastest=0.002,
+            slowest=0.04,
+            traffic=lambda: queries.fingerprint(self),
+        )
         # OR FAIL spares the journal that undoing one statement needs: an error undoes them all.
         self._claim_ready = (
             f"UPDATE OR FAIL {self.jobs} SET {RUN} WHERE rowid IN (SELECT rowid {self.next_ready})"

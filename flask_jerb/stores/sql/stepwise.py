@@ -13,7 +13,7 @@ from ...records import FINISHED, RUNNING, Change, Record
 from ..base import Receipt
 from . import queries, writes
 from .dialect import Dialect
-from .links import Link, chunks, chunks_by_weight, marks
+from .links import Link, chunks, chunks_by_weight
 from .polling import Poller
 from .schema import CLAIM, DUE, column_of
 
@@ -119,9 +119,8 @@ class StepwiseDialect(Dialect):
         link.write("COMMIT")
 
     def assign(self, link: Link, values: str, params: Sequence[object], ids: Sequence[str]) -> None:
-        for part in chunks(ids):
-            sql = f"UPDATE {self.jobs_by_id} SET {values} WHERE id IN ({marks(len(part))})"
-            link.write(sql, (*params, *part))
+        for test, part in map(self.one_of, chunks(ids)):
+            link.write(f"UPDATE {self.jobs_by_id} SET {values} WHERE id {test}", (*params, *part))
 
 
 def changed_columns(changes: Sequence[Change]) -> dict[str, Sequence[Any]]:

@@ -112,6 +112,9 @@ class SQLStore(Store):
     def clear(self) -> None:
         self._call(writes.clear, self._db)
 
+    def tidy(self) -> None:
+        self._call(self._db.tidy)
+
     def describe(self) -> str:
         if not self.shared:
             return "SQLite in memory"

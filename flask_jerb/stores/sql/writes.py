@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import groupby
 from operator import attrgetter
 from typing import Final
 
@@ -10,10 +11,12 @@ from ...records import DELAYED, READY, Change, Record
 from ..base import PAUSED, Outlook, Swap
 from . import queries
 from .dialect import Dialect
-from .links import Link, chunks, chunks_by_weight, marks
+from .links import Link, chunks, chunks_by_weight
 
 #: A record that reaches one of these is news to a waiting worker.
 WAKING: Final = frozenset((READY, *DELAYED))
+#: Up to this many swaps take no more statements one by one than together.
+_FEW_SWAPS = 3
 
 
 def record_weight(record: Record) -> int:
@@ -65,11 +68,54 @@ def swap_cells(link: Link, db: Dialect, swaps: Sequence[Swap]) -> list[bool]:
         done = {swaps[0]: _swap(link, db, swaps[0])}
     else:
         link.write(db.begin)
-        done = {swap: _swap(link, db, swap) for swap in sorted(swaps)}
+        while not (done := _swap_all(link, db, swaps)):
+            link.write("ROLLBACK")
+            link.write(db.begin)
         link.write("COMMIT")
     if any(swap.group == PAUSED and swap.new is None and done[swap] for swap in swaps):
         db.announce(link)
     return [done[swap] for swap in swaps]
+
+
+def _swap_all(link: Link, db: Dialect, swaps: Sequence[Swap]) -> dict[Swap, bool]:
+    """Empty if another writer has created one of the cells meanwhile."""
+    done: dict[Swap, bool] = {}
+    # Writers that lock cells in the same order cannot deadlock.
+    for _, group in groupby(sorted(swaps), attrgetter("group")):
+        for part in chunks_by_weight([*group], 250, lambda swap: len(swap.new or "")):
+            if len(part) <= _FEW_SWAPS or any(swap.old == swap.new for swap in part):
+                done |= {swap: _swap(link, db, swap) for swap in part}
+            elif together := _swap_together(link, db, part):
+                done |= together
+            else:
+                return {}
+    return done
+
+
+def _swap_together(link: Link, db: Dialect, swaps: Sequence[Swap]) -> dict[Swap, bool]:
+    """Change cells of one group in three statements."""
+
+    def among(some: Sequence[Swap]) -> tuple[str, Sequence[object]]:
+        test, names = db.one_of([swap.name for swap in some])
+        return f"FROM {db.cells} WHERE cell_group = %s AND name {test}", (some[0].group, *names)
+
+    cells, params = among(swaps)
+    rows = link.read(f"SELECT name, value {cells} ORDER BY name{db.for_update}", params)
+    values: dict[str, str] = dict(rows)
+    done = {swap: values.get(swap.name) == swap.old for swap in swaps}
+    changing = [swap for swap in swaps if done[swap]]
+    if present := [swap for swap in changing if swap.old is not None]:
+        cells, params = among(present)
+        link.write(f"DELETE {cells}", params)
+    if new := [swap for swap in changing if swap.new is not None]:
+        return done if _insert_cells(link, db, new) else {}
+    return done
+
+
+def _insert_cells(link: Link, db: Dialect, swaps: Sequence[Swap]) -> bool:
+    rows = ",".join(["(%s, %s, %s)"] * len(swaps))
+    sql = db.insert_if_absent.format(f"{db.cells} (cell_group, name, value)", rows)
+    return link.write(sql, [v for s in swaps for v in (s.group, s.name, s.new)]) == len(swaps)
 
 
 def _swap(link: Link, db: Dialect, swap: Swap) -> bool:
@@ -79,8 +125,7 @@ def _swap(link: Link, db: Dialect, swap: Swap) -> bool:
         rows = link.read(f"SELECT value FROM {db.cells} WHERE {cell}", (group, name))
         return (rows[0][0] if rows else None) == old
     if old is None:
-        sql = db.insert_if_absent.format(f"{db.cells} (cell_group, name, value)", "(%s, %s, %s)")
-        return link.write(sql, (group, name, new)) == 1
+        return _insert_cells(link, db, [swap])
     if new is None:
         return link.write(f"DELETE FROM {db.cells} WHERE {cell} AND value = %s", swap[:3]) == 1
     sql = f"UPDATE {db.cells} SET value = %s WHERE {cell} AND value = %s"
@@ -98,5 +143,5 @@ def clear(link: Link, db: Dialect) -> None:
 
 
 def delete(link: Link, db: Dialect, ids: Sequence[str]) -> None:
-    for part in chunks(ids):
-        link.write(f"DELETE FROM {db.jobs} WHERE id IN ({marks(len(part))})", part)
+    for test, params in map(db.one_of, chunks(ids)):
+        link.write(f"DELETE FROM {db.jobs} WHERE id {test}", params)
