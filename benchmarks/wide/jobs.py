@@ -37,7 +37,7 @@ def define_jobs(app, jerb):
         time.sleep(1000)
 
     @jerb.job
-    def nap():
+    def nap(number):
         tick()
         time.sleep(1000)
 

@@ -74,7 +74,8 @@ class Rig:
         self.meter = Meter(project.folder)
 
     def launch(self, *options, slots=100):
-        return self.project.worker("--concurrency", str(slots), *options, env=ENVIRONMENT)
+        usual = ("--concurrency", str(slots), "--log-level", "warning")
+        return self.project.worker(*usual, *options, env=ENVIRONMENT)
 
     def start(self, *options, slots=100, count=1, queue="default"):
         """Return the last of the workers, once they are all up."""
