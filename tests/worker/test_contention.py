@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 from tests.support.waiting import wait_until
 
 
@@ -26,6 +28,7 @@ def test_processes_that_enqueue_one_unique_job_get_one_id(project):
     assert app.jerb.stats()["ready"] == 1
 
 
+@pytest.mark.timeout(900)  # An emulated MongoDB takes minutes.
 def test_producers_workers_and_pruning_share_an_empty_store(project):
     app = project.write(
         "work = jerb.job(name='work')(lambda n: log('ran', n=n))", JERB_KEEP={"succeeded": 0}
@@ -36,7 +39,8 @@ def test_producers_workers_and_pruning_share_an_empty_store(project):
     project.wait_for("up", 6)
     project.open("go")
     workers = [project.worker("--log-level", "warning") for _ in range(4)]
-    assert [producer.wait(100) for producer in producers] == [0] * 6
+    assert [producer.wait(400) for producer in producers] == [0] * 6
+    project.wait_for("ran", 5000, timeout=400)
     wait_until(lambda: not any(app.jerb.stats().values()), 100)
     wait_until(lambda: len(app.jerb.workers()) == 4)
     assert [worker.stop() for worker in workers] == [0] * 4
