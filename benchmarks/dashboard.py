@@ -33,9 +33,9 @@ PATHS = (
 )
 
 
-def make_record(generator, now, names, status):
+def make_record(generator, now, names, status, age=60):
     name = generator.randrange(names)
-    at = now + (7200 if status in ("scheduled", "retrying") else 0) - generator.uniform(60, 3600)
+    at = now + (7200 if status in ("scheduled", "retrying") else 0) - age
     # One queue has nothing ready, so that a worker can be timed in it.
     queue = name % 5 or int(status == "ready")
     record = Record(new_id(now), f"job-{name}", f"queue-{queue}", status, 0, at, at)
@@ -51,7 +51,9 @@ def fill(runtime, jobs, names):
     generator, now = random.Random(1), runtime.now()
     for done in range(0, jobs, 2000):
         statuses = generator.choices(list(SHARES), list(SHARES.values()), k=min(2000, jobs - done))
-        runtime.store.insert([make_record(generator, now, names, status) for status in statuses])
+        # Oldest first, as they would have come. Filling at random takes SQLite minutes.
+        ages = [3600 - 3540 * number / jobs for number in range(done, done + len(statuses))]
+        runtime.store.insert([*map(partial(make_record, generator, now, names), statuses, ages)])
     recorder = history.Recorder(runtime)
     for minutes in (*range(1440, 60, -30), *range(60, -1, -1)):
         runtime.clock.skipped = -60 * minutes
