@@ -47,7 +47,7 @@ def fan_in(bench):
 
 def parked(bench):
     """Jobs per second. Beside jobs that wait for one key, others should keep 80%."""
-    count, others = bench.scaled(100_000), bench.scaled(10_000)
+    count, others = bench.scaled(100_000), bench.scaled(30_000)
     with bench.rig() as rig:
         rig.start()
         usual = rig.drain(others)

@@ -157,10 +157,11 @@ def test_a_worker_that_freezes_inside_a_transaction_does_not_keep_its_locks(proj
         from flask_jerb.stores.sql.server_links import ServerLink
 
         def write_and_freeze(link, sql, params=(), write=ServerLink.write):
-            if sql == "COMMIT" and "succeeded" in link.last:
+            if sql == "COMMIT" and hasattr(link, "has_outcome"):
                 log("frozen")
                 os.killpg(0, signal.SIGSTOP)
-            link.last = str(params)
+            if sql.startswith(("UPDATE", "EXECUTE")) and "succeeded" in str(params):
+                link.has_outcome = True
             return write(link, sql, params)
 
         if "FREEZE" in os.environ:
