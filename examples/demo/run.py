@@ -3,6 +3,7 @@
 import itertools
 import logging
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -11,6 +12,8 @@ import threading
 from pathlib import Path
 
 from werkzeug.serving import make_server
+
+LOG_LINES = 130
 
 
 def main(folder: Path) -> None:
@@ -31,10 +34,17 @@ def main(folder: Path) -> None:
     with log.open("w") as output:
         worker = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
     try:
-        print(f"The dashboard is at http://127.0.0.1:{server.server_port}/jerb/", flush=True)
-        print(f"The worker logs to {log}. Press Ctrl-C to stop.", flush=True)
+        address = f"The dashboard is at http://127.0.0.1:{server.server_port}/jerb/"
+        print(f"{address}\nPress Ctrl-C to stop.", flush=True)
+        shown = 0
         for second in itertools.count():
             shop.trade(second)
+            # Only the start of the log, less its tracebacks, or the address would scroll away.
+            if shown < LOG_LINES:
+                lines = re.findall(r"^\d{4}-.*\n", log.read_text(), re.MULTILINE)
+                print("".join(lines[shown:]), end="", flush=True)
+                if (shown := len(lines)) >= LOG_LINES:
+                    print(f"\nThe log goes on in {log}\n{address}", flush=True)
             if stop.wait(1):
                 break
             if worker.poll() is not None:
