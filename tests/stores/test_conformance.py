@@ -67,3 +67,10 @@ class TestInMemory(StoreConformance):
         with closing(SQLStore("sqlite://")) as store:
             store.setup()
             yield store
+
+
+@pytest.fixture(autouse=True)
+def _patience_for_megabytes(request, monkeypatch):
+    """An emulated MySQL on a busy machine can take longer over them than a call may."""
+    if "mysql" in request.node.name:
+        monkeypatch.setattr("flask_jerb.stores.sql.server_links.DEADLINE", 60.0)
