@@ -2,7 +2,7 @@
 
 import time
 
-from flask_jerb.client.reading import chunks
+from flask_jerb.chunking import chunks
 from flask_jerb.ids import new_id
 from flask_jerb.records import READY, SUCCEEDED, Record
 from flask_jerb.stores import Query

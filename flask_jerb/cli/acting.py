@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import click
 
+from ..chunking import chunks
 from ..client import counting, inspection, retention
 from ..client.insight import bulk, search
 from ..client.insight.durations import read_duration
 from ..client.insight.wording import plural, span
-from ..client.reading import FULL_PAGE, chunks, resolve
+from ..client.reading import FULL_PAGE, resolve
 from ..client.runtime import Runtime
 from ..errors import JerbError
 from ..ids import read_id

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from .. import signals
+from ..chunking import chunks
 from ..details import read_details, write_details
 from ..ids import new_token, read_id
 from ..policy import outcomes
@@ -15,7 +16,7 @@ from ..records import CANCELLED, FAILED, HELD, SUCCEEDED, Change, Record, guarde
 from ..stores import Store
 from . import family, stopping, workflows
 from .job import Job
-from .reading import FULL_PAGE, chunks, resolve, update, write
+from .reading import FULL_PAGE, resolve, update, write
 
 if TYPE_CHECKING:
     from .runtime import Runtime

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
+from ..chunking import chunks
 from ..details import Details, Progress
 from ..errors import ConfigError, JerbError
 from ..ids import new_id
@@ -15,7 +16,7 @@ from ..records import BATCH, BLOCKED, FINISHED, HELD, MERGED, UNFINISHED, Record
 from . import actions, enqueue, family
 from .definition import Configured
 from .job import Job
-from .reading import chunks, resolve
+from .reading import resolve
 from .storing import Draft
 
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from ..chunking import chunks
 from ..stores import Store, Swap
-from .reading import chunks
 
 
 def read(store: Store, group: str, name: str) -> str | None:

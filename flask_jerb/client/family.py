@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from ..chunking import chunks
 from ..details import Details
 from ..records import BATCH, FINISHED, MERGED, UNFINISHED, Record
 from ..stores import Query, Store, Swap
-from .reading import chunks, pages, resolve
+from .reading import pages, resolve
 
 # A cell in the group "needs:<parent>" is named for a child of that job or batch.
 _NEEDS = "needs:"

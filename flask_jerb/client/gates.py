@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec import Struct
 
+from ..chunking import chunks
 from ..policy.limits import Gate
 from ..records import CANCELLED, RUNNING, Record
 from ..stores import PAUSED, Query, Store, Swap
 from . import cells, parked, stopping
-from .reading import PAGE, chunks, pages
+from .reading import PAGE, pages
 
 if TYPE_CHECKING:
     from .runtime import Runtime

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
 
+from ..chunking import chunks
 from ..details import read_details
 from ..records import MERGED, Change, Record, apply
 from ..stores import Query, Store
@@ -12,12 +12,6 @@ from ..stores import Query, Store
 PAGE = 1000
 #: With bodies a record can take megabytes.
 FULL_PAGE = 200
-
-T = TypeVar("T")
-
-
-def chunks(items: Sequence[T], size: int = PAGE) -> Iterator[Sequence[T]]:
-    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def pages(store: Store, query: Query, *, bodies: bool = False) -> Iterator[list[Record]]:

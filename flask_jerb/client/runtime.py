@@ -41,6 +41,7 @@ class Runtime:
         # By the value of TESTING, which may be set at any time.
         self._stores: dict[bool, tuple[Store, Clock]] = {}
         self._set_up: Store | None = None
+        self._imported: set[str] = set()
         earlier: Runtime | None = app.extensions.get("jerb")
         self.hooks: Hooks = earlier.hooks if earlier else Hooks(self)
         # A second Jerb for the app is about to be refused.
@@ -112,11 +113,14 @@ class Runtime:
     def import_jobs(self) -> None:
         """Import the modules in ``JERB_IMPORTS``."""
         for module in self.settings.imports:
+            if module in self._imported:
+                continue
             try:
                 with nullcontext() if has_app_context() else self.app.app_context():
                     importlib.import_module(module)
             except ModuleNotFoundError as error:
                 raise ConfigError(f"JERB_IMPORTS: cannot import {module!r}: {error}") from error
+            self._imported.add(module)
 
     def _chosen(self) -> tuple[Store, Clock]:
         testing = self._configured is None and bool(self.app.config["TESTING"])

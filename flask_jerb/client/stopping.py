@@ -6,10 +6,10 @@ from collections import deque
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
+from ..chunking import chunks
 from ..records import RUNNING, Record
 from ..stores import Swap
 from . import cells
-from .reading import chunks
 
 if TYPE_CHECKING:
     from .runtime import Runtime

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from .. import signals
+from ..chunking import chunks
 from ..details import read_details
 from ..ids import new_token
 from ..parsing import MAX_INT
@@ -33,7 +34,7 @@ from ..records import (
 from ..stores import Query, Store
 from . import family, twins
 from .job import Job
-from .reading import FULL_PAGE, PAGE, chunks, pages, resolve, write
+from .reading import FULL_PAGE, PAGE, pages, resolve, write
 
 if TYPE_CHECKING:
     from .runtime import Runtime

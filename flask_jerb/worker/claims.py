@@ -6,7 +6,8 @@ import time
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from ..client.reading import chunks, pages, write
+from ..chunking import chunks
+from ..client.reading import pages, write
 from ..errors import JobInterrupted
 from ..policy import outcomes
 from ..records import RUNNING

@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from contextvars import Context
 from typing import TYPE_CHECKING, NamedTuple
 
+from ..chunking import chunks
 from ..client import history
 from ..client.current import running
 from ..client.presence import read_workers
-from ..client.reading import FULL_PAGE, chunks, pages, write
+from ..client.reading import FULL_PAGE, pages, write
 from ..ids import owner_of
 from ..log import logger
 from ..policy import outcomes

@@ -13,6 +13,7 @@ from flask import Flask
 from .. import signals
 from ..client.current import running
 from ..client.insight.calls import Call
+from ..client.insight.wording import span
 from ..client.job import Job
 from ..errors import JobInterrupted, Snooze
 from ..log import logger, printable
@@ -30,7 +31,7 @@ def announce(job: Job[Any], outcome: Change, error: BaseException | None) -> Non
             return
     ended = job.after(outcome)
     app, record = job.runtime.app, ended.record
-    took = _duration(job.runtime.clock.estimate() - record.started_at)
+    took = span(job.runtime.clock.estimate() - record.started_at)
     if status == SUCCEEDED:
         lost = f", but its result was not stored: {record.reason}" if record.reason else ""
         _log(level, ended, f"succeeded in {took}{lost}")
@@ -43,14 +44,14 @@ def announce(job: Job[Any], outcome: Change, error: BaseException | None) -> Non
     elif type(error) is JobInterrupted:
         _log(logging.INFO, ended, f"was stopped after {took}. {error}")
     elif isinstance(error, Snooze):
-        _log(logging.INFO, ended, f"snoozed for {_duration(error.seconds)}")
+        _log(logging.INFO, ended, f"snoozed for {span(error.seconds)}")
     elif status == FAILED:
         trace = ended.errors[-1].traceback.rstrip()
         text = f"failed on attempt {ended.attempt} in {took}: {record.reason}"
         _log(logging.ERROR, ended, f"{text}\n{trace}" if trace else text)
         signals.job_failed.notify(app, job=ended, error=error)
     else:
-        wait = _duration(record.due_at - ended.errors[-1].timestamp)
+        wait = span(record.due_at - ended.errors[-1].timestamp)
         text = f"will retry in {wait}, after attempt {ended.attempt}: {record.reason}"
         _log(logging.WARNING, ended, text)
         signals.job_retrying.notify(app, job=ended, error=error)
@@ -110,11 +111,3 @@ def _log(level: int, job: Job[Any], text: str) -> None:
     if job.record.reason and logger.isEnabledFor(level):
         text = Call(job.runtime, job.record).masker.text(text)
     logger.log(level, "%s %s %s", job.name, job.id, text)
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 1:
-        return f"{max(seconds, 0) * 1000:.0f} ms"
-    if seconds < 120:
-        return f"{seconds:.1f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

@@ -6,9 +6,10 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Final, NamedTuple
 
+from ...chunking import chunks
 from ...ids import created_at
 from .. import actions, counting
-from ..reading import FULL_PAGE, chunks
+from ..reading import FULL_PAGE
 from .search import Filter, read_cursor, scan, write_cursor
 
 if TYPE_CHECKING:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
 from contextlib import suppress
-from functools import cache
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from ...codec import peek, peek_call
 from ...codec.parameters import Parameters
@@ -21,6 +19,7 @@ if TYPE_CHECKING:
     from ..runtime import Runtime
 
 _parameters: WeakKeyDictionary[JobFunction[..., Any], Parameters] = WeakKeyDictionary()
+_tried_imports: WeakSet[Runtime] = WeakSet()
 
 
 class Call:
@@ -58,19 +57,14 @@ def peek_or_note(text: str) -> Any:
 
 
 def _parameters_of(runtime: Runtime, name: str) -> Parameters | None:
-    if name not in runtime.registry.by_any_name:
-        for module in runtime.settings.imports:
-            _import_once(module)
+    if name not in runtime.registry.by_any_name and runtime not in _tried_imports:
+        _tried_imports.add(runtime)
+        try:
+            runtime.import_jobs()
+        except Exception:
+            logger.warning("Could not import the jobs to name their arguments.", exc_info=True)
     if (function := runtime.registry.by_any_name.get(name)) is None:
         return None
     if function not in _parameters:
         _parameters[function] = Parameters(function.function)
     return _parameters[function]
-
-
-@cache
-def _import_once(module: str) -> None:
-    try:
-        importlib.import_module(module)
-    except Exception:
-        logger.warning("Could not import %s to name its jobs' arguments.", module, exc_info=True)

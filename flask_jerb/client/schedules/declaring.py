@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
@@ -74,10 +72,8 @@ def decorate(
 
 def declared(runtime: Runtime, *, load: bool = True) -> dict[str, Schedule]:
     """By name. The settings go over the code, which includes ``JERB_IMPORTS`` if ``load``."""
-    for module in runtime.settings.imports if load else ():
-        if module not in sys.modules:
-            with runtime.app.app_context():
-                importlib.import_module(module)
+    if load:
+        runtime.import_jobs()
     found = {s.name: s for group in list(runtime.registry.crons.values()) for s in group}
     return found | {name: _configured(name, s) for name, s in runtime.settings.schedules.items()}
 

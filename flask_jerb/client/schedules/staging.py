@@ -13,13 +13,14 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ... import signals
+from ...chunking import chunks
 from ...details import read_details
 from ...ids import derived_id, new_token
 from ...parsing import MAX_INT
 from ...records import BLOCKED, HELD, READY, Change, Record, apply, guarded
 from .. import storing
 from ..job import Job
-from ..reading import chunks, write
+from ..reading import write
 from . import entries
 from .entries import Entry
 

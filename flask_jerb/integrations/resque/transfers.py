@@ -9,9 +9,10 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from ...chunking import chunks
 from ...client import enqueue, storing
 from ...client.job import Job
-from ...client.reading import FULL_PAGE, chunks, resolve
+from ...client.reading import FULL_PAGE, resolve
 from ...details import Failure, read_details
 from ...errors import StoreUnavailable
 from ...ids import created_at

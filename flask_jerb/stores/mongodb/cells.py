@@ -6,8 +6,10 @@ from collections.abc import Sequence
 
 from pymongo import UpdateOne
 
+from ...chunking import chunks, chunks_by_weight
+from .. import weights
 from ..base import PAUSED, Cell, Swap
-from .link import Doc, Link, chunks, guarded
+from .link import MOST_WEIGHT, Doc, Link, guarded
 
 
 def in_group(group: str) -> Doc:
@@ -18,10 +20,10 @@ def in_group(group: str) -> Doc:
 def read(link: Link, groups: Sequence[str], names: Sequence[str] | None = None) -> list[Cell]:
     matches: list[Doc]
     if names is None:
-        matches = [{"$or": [{"_id": in_group(g)} for g in part]} for part in chunks(set(groups))]
+        matches = [{"$or": [{"_id": in_group(g)} for g in part]} for part in chunks([*{*groups}])]
     else:
         ids = {_id(group, name) for group in groups for name in names}
-        matches = [{"_id": {"$in": part}} for part in chunks(ids)]
+        matches = [{"_id": {"$in": part}} for part in chunks([*ids])]
     return [
         Cell._make((*doc["_id"].split("\0"), doc["value"]))
         for match in matches
@@ -36,7 +38,7 @@ def paused(link: Link) -> set[str]:
 
 def swap(link: Link, swaps: Sequence[Swap]) -> list[bool]:
     done = []
-    for part in chunks(swaps, weigh=lambda swap: len(swap.old or "") + len(swap.new or "")):
+    for part in chunks_by_weight(swaps, weights.of_swap, most=MOST_WEIGHT):
         done += link.attempt(link.cells, [_write(swap) for swap in part])
         if emptied := [_id(swap.group, swap.name) for swap in part if swap.new is None]:
             link.delete(link.cells, {"_id": {"$in": emptied}, "value": None})

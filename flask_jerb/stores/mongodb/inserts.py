@@ -6,16 +6,18 @@ from collections.abc import Sequence
 
 from pymongo import InsertOne
 
+from ...chunking import chunks, chunks_by_weight
 from ...records import Record
+from .. import weights
 from . import staging
-from .link import Doc, Link, chunks
+from .link import MOST_WEIGHT, Doc, Link
 from .schema import SOME_TEXT, STAGED, to_document
 
 
 def insert(link: Link, records: Sequence[Record]) -> dict[str, str]:
     if len(records) <= 1:
         return _place(link, records, None)
-    parts = list(chunks(records, weigh=lambda r: len(r.payload) + len(r.details) + len(r.result)))
+    parts = list(chunks_by_weight(records, weights.of_record, most=MOST_WEIGHT))
     while True:
         stage = staging.begin(link)
         taken: dict[str, str] = {}

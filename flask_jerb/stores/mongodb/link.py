@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC
-from typing import Any, Final, TypeAlias, TypeVar
+from typing import Any, Final, TypeAlias
 
 import pymongo
 from bson.codec_options import CodecOptions
@@ -16,36 +16,20 @@ from pymongo.database import Database
 from pymongo.errors import BulkWriteError, DocumentTooLarge, PyMongoError
 from pymongo.read_concern import ReadConcern
 
+from ...chunking import chunks
 from ...errors import JerbError, StoreUnavailable
 from ..base import DEADLINE
 
-T = TypeVar("T")
 Doc: TypeAlias = dict[str, Any]
 
-#: The most items, and characters of bodies, in one command, so that it ends within the deadline.
-CHUNK: Final = 1000
-_CHUNK_WEIGHT: Final = 8 * 2**20
+#: The most characters of bodies in one command, so that it ends within the deadline.
+MOST_WEIGHT: Final = 8 * 2**20
 #: The most documents that one filter changes at a time, where the count of commands is no concern.
 _PART: Final = 500
 #: Seconds that each further write in a command adds to its deadline: a busy server is not silent.
 _PER_WRITE: Final = 0.005
 _DUPLICATE_KEY: Final = 11000
 _IMMUTABLE_FIELD: Final = 66
-
-
-def chunks(
-    items: Iterable[T], size: int = CHUNK, weigh: Callable[[T], int] = lambda item: 0
-) -> Iterator[list[T]]:
-    chunk: list[T] = []
-    weight = 0
-    for item in items:
-        chunk.append(item)
-        weight += weigh(item)
-        if len(chunk) >= size or weight >= _CHUNK_WEIGHT:
-            yield chunk
-            chunk, weight = [], 0
-    if chunk:
-        yield chunk
 
 
 def guarded(guard: Doc, update: Doc) -> UpdateOne:
@@ -103,7 +87,7 @@ class Link:
     def union(self, pipelines: Iterable[list[Doc]]) -> list[Doc]:
         """The results of many pipelines on the jobs, from few commands."""
         found = []
-        for first, *others in chunks(pipelines, 100):
+        for first, *others in chunks([*pipelines], 100):
             rest = [{"$unionWith": {"coll": self.jobs.name, "pipeline": p}} for p in others]
             found += self.aggregate(first + rest)
         return found

@@ -10,10 +10,12 @@ from bson import ObjectId
 from msgspec.structs import asdict
 from pymongo import UpdateOne
 
+from ...chunking import chunks, chunks_by_weight
 from ...records import DELAYED, FINISHED, READY, RUNNING, Change, Record, claim_order
+from .. import weights
 from ..base import Outlook
 from . import cells, staging
-from .link import Doc, Link, chunks, guarded
+from .link import MOST_WEIGHT, Doc, Link, guarded
 from .schema import CLAIM_ORDER, DELETED, STAGED, to_record
 
 _NOT_WRITTEN: Final = ("id", "was", "claim", "delete")
@@ -26,7 +28,7 @@ _ROUNDS: Final = 8
 def apply(link: Link, changes: Sequence[Change]) -> tuple[list[str], bool]:
     """Return the ids of the refused changes, and whether a watched record was left finished."""
     refused, watched = [], False
-    for part in chunks(changes, weigh=lambda c: len(c.result or "") + len(c.details or "")):
+    for part in chunks_by_weight(changes, weights.of_change, most=MOST_WEIGHT):
         deleted, finished = [], []
         done = link.attempt(link.jobs, [_write(change) for change in part])
         for change, applied in zip(part, done, strict=True):
@@ -102,7 +104,7 @@ def promote(link: Link, now: float, limit: int) -> Outlook:
     head = first(delayed, 1)
     if limit > 0 and head and head[0]["due_at"] <= now:
         due = {**delayed, "due_at": {"$lte": now}}
-        for part in chunks(doc["_id"] for doc in first(due, limit)):
+        for part in chunks([doc["_id"] for doc in first(due, limit)]):
             link.update({"_id": {"$in": part}, **due}, {"$set": {"status": READY}}, hint="_id_")
         head = first(delayed, 1)
     queues = set(link.distinct("queue", {"status": READY}))

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Final
 
+from ...chunking import chunks
 from ...records import UNFINISHED, Record, claim_order
 from ..base import Count, Query
 from . import staging
-from .link import Doc, Link, chunks
+from .link import Doc, Link
 from .schema import CLAIM_ORDER, NO_BODIES, STAGED, to_record
 
 #: The server merges up to so many index ranges in order. Past that it would sort every match.
@@ -17,7 +18,7 @@ _MERGED_RANGES: Final = 200
 
 def get(link: Link, ids: Sequence[str], bodies: bool) -> list[Record]:
     found = []
-    for part in chunks(dict.fromkeys(ids)):
+    for part in chunks([*dict.fromkeys(ids)]):
         match, fields = {"_id": {"$in": part}}, None if bodies else NO_BODIES
         docs = link.find(link.jobs, match, fields)
         if any(doc["status"] == STAGED for doc in docs):

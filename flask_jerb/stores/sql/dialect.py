@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum, auto
 from functools import cached_property
 from typing import ClassVar
@@ -11,6 +11,7 @@ from typing import ClassVar
 import sqlalchemy as sa
 from msgspec.structs import astuple
 
+from ...chunking import chunks
 from ...records import Change, Record
 from ..base import PAUSED, Receipt
 from .links import Link, Links, Row, marks
@@ -194,6 +195,10 @@ class Dialect(ABC):
     def one_of(self, values: Sequence[str]) -> tuple[str, Sequence[object]]:
         """The test that follows a column which must have one of these values."""
         return f"IN ({marks(len(values))})", values
+
+    def in_parts(self, values: Sequence[str]) -> Iterator[tuple[str, Sequence[object]]]:
+        """``one_of`` for any number. MariaDB would make a subquery of a list of 1,000."""
+        return map(self.one_of, chunks(values, 500))
 
     def jobs_among(self, select: str) -> str:
         """The records whose id is a ``lane_id`` of this query."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
@@ -35,23 +35,3 @@ class Links(Protocol):
 def marks(count: int) -> str:
     """So many parameter marks, for a list."""
     return ("%s," * count)[:-1]
-
-
-def chunks(items: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:
-    """Cut a sequence into parts that each fit a statement."""
-    for start in range(0, len(items), size):
-        yield items[start : start + size]
-
-
-def chunks_by_weight(
-    items: Sequence[T], size: int, weigh: Callable[[T], int]
-) -> Iterator[Sequence[T]]:
-    """Like :func:`chunks`, but a part with several items holds about a megabyte at most."""
-    for part in chunks(items, size):
-        start = total = 0
-        for end, weight in enumerate(map(weigh, part)):
-            total += weight
-            if total > 1_000_000 and end > start:
-                yield part[start:end]
-                start, total = end, weight
-        yield part[start:]

@@ -15,12 +15,11 @@ from ...records import Record
 from ..base import PAUSED
 from . import queries
 from .dialect import Trouble
-from .drivers import address
 from .links import Link, Row, marks
 from .polling import Poller
 from .schema import CLAIM, COLUMNS, INDEXES, LISTING, Index, Types
-from .server_links import ServerLink, ServerLinks, Silent
-from .stepwise import StepwiseDialect
+from .server import ServerDialect
+from .server_links import ServerLink
 
 _CONFLICT = (1020, 1062, 1205, 1213)
 # The last three: the server is no longer the primary, is going down, or has killed the connection.
@@ -43,46 +42,34 @@ def _link(connection: Any) -> ServerLink:
     return link
 
 
-class MySQL(StepwiseDialect):
+class MySQL(ServerDialect[ServerLink]):
     """It has no partial indexes. Each is built on generated columns that are mostly NULL."""
 
     types = Types(id=sa.String(36), short=sa.String, long=mysql.LONGTEXT())
     quote_mark = "`"
     insert_if_absent = "INSERT IGNORE INTO {} VALUES {}"
     lock = " FOR UPDATE"
-    lock_or_skip = " FOR UPDATE SKIP LOCKED"
 
     def __init__(self, engine: sa.Engine, namespace: str) -> None:
-        super().__init__(engine.url, namespace)
-        self._sql_dialect = engine.dialect
-        self.links = ServerLinks(engine, _link)
+        super().__init__(engine, namespace, _link)
         self.poller = Poller(lambda: queries.fingerprint(self), fastest=0.01, slowest=0.2)
         self.jobs_by_id = f"{self.jobs} FORCE INDEX (PRIMARY)"
 
-    def diagnose(self, error: Exception) -> Trouble | None:
-        error = getattr(error, "orig", None) or error
-        if isinstance(error, Silent):
-            return Trouble.UNAVAILABLE
-        if not isinstance(error, OSError | self._sql_dialect.loaded_dbapi.Error):
-            return None
+    def classify(self, error: Exception) -> Trouble:
         code = 0 if isinstance(error, OSError) or not error.args else error.args[0]
         if code in _CONFLICT:
             return Trouble.CONFLICT
         if code in (1146, 1412):
             return Trouble.MISSING
         if code in _DISCONNECTED:
-            self.links.close()
             return Trouble.DISCONNECTED
         return Trouble.UNAVAILABLE
-
-    def is_at(self, url: sa.URL) -> bool:
-        return address(url) == address(self.url)
 
     def now(self, link: Link) -> float:
         return float(link.read("SELECT unix_timestamp(now(6))")[0][0])
 
     def warnings(self, link: Link) -> list[str]:
-        if self._sql_dialect.driver == "pymysql":
+        if self.sql_dialect.driver == "pymysql":
             return []
         return [
             "The store's driver, mysqlclient, blocks all jobs while it waits. Install PyMySQL and"
@@ -115,7 +102,7 @@ class MySQL(StepwiseDialect):
         return [*parts, f"{kind} {self.index_name(index)} ({self.order(index)})"]
 
     def _type(self, column: sa.Column[Any]) -> str:
-        return column.type.compile(self._sql_dialect)
+        return column.type.compile(self.sql_dialect)
 
     def key(self, index: Index, column: str) -> str:
         if not index.where or column == "id":

@@ -15,17 +15,16 @@ from msgspec.structs import astuple
 from sqlalchemy.schema import CreateTable
 
 from ...ids import is_id
-from ...records import FINISHED, Change, Record
+from ...records import FINISHED, Change, Record, claim_order
 from ..base import Receipt
 from . import postgresql_vacuum, queries, writes
 from .dialect import Trouble
-from .drivers import address
 from .links import Link, Row
 from .polling import Poller
 from .postgresql_link import PostgresLink, Psycopg3Link, array
 from .schema import CLAIM, COLUMNS, Types
-from .server_links import ServerLinks, Silent
-from .stepwise import CHANGEABLE, StepwiseDialect
+from .server import ServerDialect
+from .stepwise import CHANGEABLE
 
 _TYPES = {"id": "uuid", "priority": "int", "watched": "bool"}
 _TYPES |= dict.fromkeys(("due_at", "at", "started_at"), "float8")
@@ -40,7 +39,7 @@ def _unnest(columns: Sequence[str]) -> str:
     return "SELECT " + ", ".join(f"unnest(%s::{_TYPES.get(c, 'text')}[]) AS {c}" for c in columns)
 
 
-class PostgreSQL(StepwiseDialect):
+class PostgreSQL(ServerDialect[PostgresLink]):
     types = Types(id=sa.Uuid(as_uuid=False), short=lambda _: sa.Text(collation="C"), long=sa.Text())
     id_text = "id::text AS id_text"
     # A process that freezes inside a transaction must not keep its locks.
@@ -49,14 +48,11 @@ class PostgreSQL(StepwiseDialect):
         " SET LOCAL idle_in_transaction_session_timeout = 10000"
     )
     lock = " ORDER BY id FOR UPDATE"
-    lock_or_skip = " FOR UPDATE SKIP LOCKED"
     inserts_announce = True
 
     def __init__(self, engine: sa.Engine, namespace: str) -> None:
-        super().__init__(engine.url, namespace)
-        self._sql_dialect = engine.dialect
         make = Psycopg3Link if engine.driver == "psycopg" else PostgresLink
-        self.links = self._links = ServerLinks[PostgresLink](engine, make)
+        super().__init__(engine, namespace, make)
         self.poller = Poller(lambda: queries.fingerprint(self), fastest=0.02, slowest=0.25)
         self._listener: PostgresLink | None = None
         self._listener_pid = 0
@@ -72,24 +68,15 @@ class PostgreSQL(StepwiseDialect):
         self._insert_many = insert.format(_unnest(COLUMNS))
         self._exchanges: dict[tuple[str, ...], str] = {}
 
-    def diagnose(self, error: Exception) -> Trouble | None:
-        error = getattr(error, "orig", None) or error
-        if isinstance(error, Silent):
-            return Trouble.UNAVAILABLE
-        if not isinstance(error, OSError | self._sql_dialect.loaded_dbapi.Error):
-            return None
+    def classify(self, error: Exception) -> Trouble:
         code = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None) or "08"
         if code in ("40001", "40P01", "55P03", "23505"):
             return Trouble.CONFLICT
         if code == "42P01":
             return Trouble.MISSING
         if code.startswith(("08", "57P")) or code == "25006":  # The last: no longer the primary.
-            self._links.close()
             return Trouble.DISCONNECTED
         return Trouble.UNAVAILABLE
-
-    def is_at(self, url: sa.URL) -> bool:
-        return address(url) == address(self.url)
 
     def now(self, link: Link) -> float:
         return float(link.read("SELECT extract(epoch FROM clock_timestamp())")[0][0])
@@ -114,7 +101,7 @@ class PostgreSQL(StepwiseDialect):
         # Even with IF NOT EXISTS, creating an index waits for every open transaction.
         is_new = link.read("SELECT to_regclass(%s) IS NULL", (self.jobs,))[0][0]
         for table in self.tables:
-            sql = CreateTable(table, if_not_exists=True).compile(dialect=self._sql_dialect)
+            sql = CreateTable(table, if_not_exists=True).compile(dialect=self.sql_dialect)
             link.write(str(sql))
         if is_new:
             link.write("; ".join(self.create_indexes()))
@@ -187,7 +174,7 @@ class PostgreSQL(StepwiseDialect):
         summary, *claimed = cast(PostgresLink, link).run(sql, params)
         applied, watched = _summary(summary)
         refused = [] if applied is None else list(set(ids).difference(applied))
-        return Receipt(refused, sorted(map(_record, claimed), key=queries.claim_order), watched)
+        return Receipt(refused, sorted(map(_record, claimed), key=claim_order), watched)
 
     def _update(self, columns: Sequence[str], guards: Sequence[str]) -> str:
         values = ", ".join(f"{c} = coalesce(c.{c}, j.{c})" for c in columns) or "id = j.id"
@@ -241,7 +228,7 @@ class PostgreSQL(StepwiseDialect):
                 if not link.readable(max(end - time.monotonic(), 0)):
                     # A connection that a failover has left dangling would never say so.
                     if time.monotonic() - link.used_at > 30:
-                        self._links.use(link, PostgresLink.write, "SELECT 1")
+                        self.links.use(link, PostgresLink.write, "SELECT 1")
                     return False
         except Exception:
             link.close()
@@ -249,10 +236,10 @@ class PostgreSQL(StepwiseDialect):
         return True
 
     def _listen(self) -> None:
-        link = self._listener = self._links.connect()
+        link = self._listener = self.links.connect()
         self._listener_pid = os.getpid()
         if link.direct:
-            self._links.use(link, PostgresLink.write, f"LISTEN {self.jobs}")
+            self.links.use(link, PostgresLink.write, f"LISTEN {self.jobs}")
         else:
             self._behind_pooler = True
             link.close()

@@ -8,11 +8,11 @@ from itertools import starmap
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
+from ...chunking import chunks
 from ...ids import is_id
-from ...records import Record
-from ...records import claim_order as claim_order
+from ...records import Record, claim_order
 from ..base import PAUSED, Cell, Count, Query
-from .links import Link, Row, chunks
+from .links import Link, Row
 from .schema import BATCHED, CLAIM, DUE, KEYED, LISTING, WAITING, WATCHED, Index
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def to_records(rows: Sequence[Row]) -> list[Record]:
 
 def by_id(link: Link, db: Dialect, columns: str, ids: Sequence[str], lock: str = "") -> list[Row]:
     rows: list[Row] = []
-    for test, params in map(db.one_of, chunks(ids)):
+    for test, params in db.in_parts(ids):
         sql = f"SELECT {columns} FROM {db.jobs_by_id} WHERE id {test}{lock}"
         rows += db.read(link, sql, params)
     return rows
@@ -41,7 +41,7 @@ def get(link: Link, db: Dialect, ids: Sequence[str], bodies: bool) -> list[Recor
 
 def holders(link: Link, db: Dialect, keys: Sequence[str]) -> dict[str, str]:
     found: dict[str, str] = {}
-    for test, params in map(db.one_of, chunks(keys)):
+    for test, params in db.in_parts(keys):
         sql = (
             f"SELECT unique_key, {db.id_text} FROM {db.scan(KEYED)}"
             f" AND {db.key(KEYED, 'unique_key')} {test}"
@@ -130,11 +130,11 @@ def read_cells(
     link: Link, db: Dialect, groups: Sequence[str], names: Sequence[str] | None
 ) -> list[Cell]:
     rows: list[Row] = []
-    for in_groups, some in map(db.one_of, chunks(list(set(groups)))):
+    for in_groups, some in db.in_parts(list(set(groups))):
         sql = f"SELECT cell_group, name, value FROM {db.cells} WHERE cell_group {in_groups}"
         if names is None:
             rows += link.read(sql, some)
-        for in_names, part in map(db.one_of, chunks(list(set(names or ())))):
+        for in_names, part in db.in_parts(list(set(names or ()))):
             rows += link.read(f"{sql} AND name {in_names}", (*some, *part))
     return list(starmap(Cell, rows))
 

@@ -17,10 +17,11 @@ from msgspec.structs import astuple
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.schema import CreateTable
 
+from ...chunking import chunks
 from ...records import RUNNING, Change, Record
 from . import queries
 from .dialect import Trouble
-from .links import Link, chunks, marks
+from .links import Link, marks
 from .polling import Poller
 from .schema import COLUMNS, Index, Types
 from .sqlite_link import SQLiteLink

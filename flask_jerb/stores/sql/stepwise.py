@@ -9,11 +9,13 @@ from typing import Any, ClassVar
 
 from msgspec.structs import astuple
 
+from ...chunking import chunks_by_weight
 from ...records import FINISHED, RUNNING, Change, Record
+from .. import weights
 from ..base import Receipt
 from . import queries, writes
 from .dialect import Dialect
-from .links import Link, chunks, chunks_by_weight
+from .links import Link
 from .polling import Poller
 from .schema import CLAIM, DUE, column_of
 
@@ -87,7 +89,7 @@ class StepwiseDialect(Dialect):
         return granted
 
     def _write(self, link: Link, changes: Sequence[Change]) -> None:
-        for part in chunks_by_weight(changes, 100, writes.change_weight):
+        for part in chunks_by_weight(changes, weights.of_change, 100):
             if columns := changed_columns(part):
                 self.update(link, [change.id for change in part], columns)
 
@@ -119,7 +121,7 @@ class StepwiseDialect(Dialect):
         link.write("COMMIT")
 
     def assign(self, link: Link, values: str, params: Sequence[object], ids: Sequence[str]) -> None:
-        for test, part in map(self.one_of, chunks(ids)):
+        for test, part in self.in_parts(ids):
             link.write(f"UPDATE {self.jobs_by_id} SET {values} WHERE id {test}", (*params, *part))
 
 

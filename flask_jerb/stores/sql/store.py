@@ -9,14 +9,15 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from ...chunking import chunks_by_weight
 from ...errors import StoreUnavailable
 from ...records import Change, Record
-from .. import base
+from .. import base, weights
 from ..base import DEADLINE, Cell, Count, Outlook, Query, Receipt, Store, Swap
 from . import queries, writes
 from .dialect import Dialect, Trouble
 from .drivers import backend_of, parse_url, server_engine
-from .links import Link, T, chunks_by_weight
+from .links import Link, T
 
 _jitter = random.SystemRandom().uniform
 
@@ -127,7 +128,7 @@ class SQLStore(Store):
         return self.shared and (engine is self._engine or self._db.is_at(engine.url))
 
     def insert_within(self, connection: sa.Connection, records: Sequence[Record]) -> None:
-        for part in chunks_by_weight(records, 1000, writes.record_weight):
+        for part in chunks_by_weight(records, weights.of_record):
             if not self._db.insert_within(connection, part):
                 self._call(self._setup, True)
                 if not self._db.insert_within(connection, part):

@@ -7,24 +7,18 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Final
 
-from ...records import DELAYED, READY, Change, Record
+from ...chunking import chunks_by_weight
+from ...records import DELAYED, READY, Record
+from .. import weights
 from ..base import PAUSED, Outlook, Swap
 from . import queries
 from .dialect import Dialect
-from .links import Link, chunks, chunks_by_weight
+from .links import Link
 
 #: A record that reaches one of these is news to a waiting worker.
 WAKING: Final = frozenset((READY, *DELAYED))
 #: Up to this many swaps take no more statements one by one than together.
 _FEW_SWAPS = 3
-
-
-def record_weight(record: Record) -> int:
-    return len(record.payload) + len(record.details) + len(record.result) + 300
-
-
-def change_weight(change: Change) -> int:
-    return len(change.result or "") + len(change.details or "")
 
 
 def insert(link: Link, db: Dialect, records: Sequence[Record]) -> dict[str, str]:
@@ -34,7 +28,7 @@ def insert(link: Link, db: Dialect, records: Sequence[Record]) -> dict[str, str]
         taken = {}
         link.write(db.begin)
         # Writers that take keys in the same order cannot deadlock on them.
-        for part in chunks_by_weight(sorted(records, key=attrgetter("key")), 1000, record_weight):
+        for part in chunks_by_weight(sorted(records, key=attrgetter("key")), weights.of_record):
             taken |= _insert_part(link, db, part)
         link.write("COMMIT")
     if not db.inserts_announce and any(record.status in WAKING for record in records):
@@ -82,7 +76,7 @@ def _swap_all(link: Link, db: Dialect, swaps: Sequence[Swap]) -> dict[Swap, bool
     done: dict[Swap, bool] = {}
     # Writers that lock cells in the same order cannot deadlock.
     for _, group in groupby(sorted(swaps), attrgetter("group")):
-        for part in chunks_by_weight([*group], 250, lambda swap: len(swap.new or "")):
+        for part in chunks_by_weight([*group], weights.of_swap, 250):
             if len(part) <= _FEW_SWAPS or any(swap.old == swap.new for swap in part):
                 done |= {swap: _swap(link, db, swap) for swap in part}
             elif together := _swap_together(link, db, part):
@@ -143,5 +137,5 @@ def clear(link: Link, db: Dialect) -> None:
 
 
 def delete(link: Link, db: Dialect, ids: Sequence[str]) -> None:
-    for test, params in map(db.one_of, chunks(ids)):
+    for test, params in db.in_parts(ids):
         link.write(f"DELETE FROM {db.jobs} WHERE id {test}", params)
