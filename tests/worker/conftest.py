@@ -1,5 +1,7 @@
 import pytest
 
+from tests.support.sites import folder, make_site, site, test_site, write_site  # noqa: F401
+
 
 @pytest.fixture
 def needs_server(store_kind):

@@ -1,3 +1,5 @@
+"""Fixtures for apps with a database of their own. A folder's conftest.py imports them."""
+
 import textwrap
 from contextlib import closing
 from types import SimpleNamespace

@@ -4,8 +4,7 @@ from sqlalchemy import event, text
 
 from flask_jerb import EncodeError, JerbError, signals
 from flask_jerb.client.transactions import statements
-
-from .conftest import classic, database_for, typed
+from tests.support.sites import classic, database_for, typed
 
 
 @pytest.mark.parametrize(("style", "jerb_first"), [(classic, True), (typed, False)])

@@ -1,0 +1,1 @@
+from tests.support.sites import folder  # noqa: F401

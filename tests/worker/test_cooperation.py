@@ -1,0 +1,82 @@
+"""Jobs that share the app's database within one worker process."""
+
+import pytest
+
+
+def test_more_slots_than_connections_do_not_deadlock(project, write_site):
+    site = write_site(
+        """
+        @jerb.job(retries=0)
+        def child(user=None): ...
+
+        @jerb.job(retries=0)
+        def parent():
+            db.session.query(User).count()
+            time.sleep(0.01)
+            child.delay()
+            db.session.add(user := User())
+            child.delay(user)
+            db.session.commit()
+        """,
+        SQLALCHEMY_ENGINE_OPTIONS={"pool_size": 5, "max_overflow": 0},
+    )
+    for _ in range(60):
+        site.parent.delay()
+    output = project.burst("--concurrency", "50")
+    assert "There are 50 slots, but the app's database pool has 5 connections" in output
+    assert site.jerb.stats()["succeeded"] == 180
+
+
+@pytest.mark.stores("sqlite", "postgresql", "psycopg2", "mariadb")
+def test_jobs_that_lock_one_row_all_finish(project, write_site):
+    site = write_site("""
+        @jerb.job(retries=0)
+        def visit():
+            db.session.execute(sa.update(User).values(visits=User.visits + 1))
+            time.sleep(0.05)
+            db.session.commit()
+    """)
+    with site.app.app_context():
+        site.db.session.add(site.User())
+        for _ in range(10):
+            site.visit.delay()
+        site.db.session.commit()
+    project.burst("--concurrency", "10")
+    assert site.jerb.stats()["succeeded"] == 10
+    with site.app.app_context():
+        assert site.db.session.get(site.User, 1).visits == 10
+
+
+def test_a_driver_that_cannot_cooperate_is_named_at_start_up(folder):
+    # PyMySQL stands in for mysqlclient under its name; nothing connects to it.
+    source = """
+        import pymysql
+        from flask_sqlalchemy import SQLAlchemy
+
+        pymysql.install_as_MySQLdb()
+        SQLAlchemy(app)
+    """
+    (folder.folder / "app.py").write_text(
+        "from flask import Flask\nfrom flask_jerb import Jerb\napp = Flask(__name__)\n"
+        f"app.config.update({folder.config!r}, SQLALCHEMY_DATABASE_URI='mysql+mysqldb:///shop')\n"
+        f"Jerb(app)\nif True:{source}"
+    )
+    assert "mysqldb, blocks all other jobs while it waits. Install PyMySQL" in folder.burst()
+
+
+@pytest.mark.stores("sqlite")
+def test_in_a_worker_a_checkpoint_does_not_wait_for_the_jobs_own_lock(project, write_site):
+    site = write_site("""
+        from flask_jerb import current_job
+
+        @jerb.job(retries=0, timeout=30)
+        def load():
+            db.session.add(User())
+            db.session.flush()
+            for n in range(50):
+                current_job.save_checkpoint(n)
+            db.session.commit()
+    """)
+    job = site.load.delay()
+    project.burst()
+    assert job.refresh().status == "succeeded"
