@@ -2,6 +2,7 @@ import os
 import signal
 import sys
 
+import psutil
 import pytest
 import requests
 
@@ -50,8 +51,8 @@ NAME = "shop:create_app('named')"
 def post(port):
     try:
         return requests.post(f"http://127.0.0.1:{port}", timeout=30).text
-    except requests.ConnectionError:
-        return None
+    except requests.RequestException:  # A reload can also cut a reply short.
+        return ""
 
 
 def break_app(folder):
@@ -80,6 +81,8 @@ def test_dev_survives_syntax_errors_and_stops_on_ctrl_c(folder):
         if count == 1:
             break_app(folder)
             wait_until(lambda: dev.output.count("The worker has stopped") >= 2, 60)
+            # Werkzeug misses a change made after it has loaded the app and before it serves.
+            wait_until(lambda: "Internal Server Error" in post(port), 60)
     assert_all_end(dev, lambda: os.killpg(dev.pid, signal.SIGINT))
     assert dev.wait() == 0
     assert "KeyboardInterrupt" not in dev.output
@@ -88,9 +91,10 @@ def test_dev_survives_syntax_errors_and_stops_on_ctrl_c(folder):
 def test_a_reloading_worker_runs_new_code_and_leaves_no_orphan_when_killed(folder):
     folder.write(APP.format(version="one"))
     worker = folder.worker("--reload", "--queues", "default")
-    folder.wait_for("one")
+    old = psutil.Process(folder.wait_for("one")[0]["pid"])
     module = folder.write(APP.format(version="second"))
     folder.wait_for("second")
+    wait_until(lambda: not is_alive(old), 60, "the old code to stop claiming")
     module.version.delay()
     assert folder.wait_for("ran")[0]["version"] == "second"
     assert_all_end(worker, worker.process.kill)

@@ -22,8 +22,8 @@ import contextlib, ctypes, sys
 
 @jerb.job(retries=0)
 def hold(name):
-    log("start", name=name, attempt=current_job.attempt)
     try:
+        log("start", name=name, attempt=current_job.attempt)
         gate(name)
     except JobInterrupted:
         log("interrupted", name=name)

@@ -23,12 +23,13 @@ def loops():
         pass
 """
 HOST_CODE = """
-import signal
+import gevent, signal
 
 def main():
     for number in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGURG):
         signal.signal(number, lambda number, frame: log("signal", number=number))
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(3))
+    # A plain handler would raise in whichever greenlet is running, which may be a job's.
+    gevent.signal_handler(signal.SIGTERM, sys.exit, 3)
     log("main")
     worker = jerb.start()
     gate("stop")

@@ -24,6 +24,7 @@ def test_several_workers_keep_to_limits_and_rates(project):
     app = project.write("""
         def busy(key):
             log("start", key=key)
+            gate("full")
             time.sleep(0.03)
             log("end", key=key)
 
@@ -45,6 +46,9 @@ def test_several_workers_keep_to_limits_and_rates(project):
                 batch.add(app.export, n, user=user)
             for job in (app.front, app.back, app.get, app.put):
                 batch.add(job, n)
+    # Short jobs need not overlap by themselves, so the first ones wait until every limit is full.
+    project.wait_for("start", 5)
+    project.open("full")
     wait_until(lambda: batch.status != "running", 90)
     assert {(job.status, job.attempt) for job in batch.jobs()} == {("succeeded", 1)}
     assert most_at_once(project.events()) == {"a": 2, "b": 2, "printer": 1}

@@ -51,9 +51,11 @@ def test_jobs_that_outlast_the_lease_run_once_and_blockers_are_named(project):
         @jerb.job(retries=0)
         def calls_c():
             log("start", name="calls_c")
-            ctypes.PyDLL(None).sleep(3)
+            # The first call outlasts the lease. Another thread may beat the watchdog to the GIL
+            # as a call ends, so the short ones give it more chances to see this line.
+            for ms in (3000, 250, 250, 250, 250): ctypes.PyDLL(None).usleep(ms * 1000)
 
-        @jerb.job(retries=0, timeout=2.5)
+        @jerb.job(retries=0, timeout=5)  # Less than the two above take from it.
         def neighbour():
             log("start", name="neighbour")
             for _ in range(10):
