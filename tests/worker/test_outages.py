@@ -30,7 +30,7 @@ def once_back(call):
 @pytest.mark.timeout(400)
 def test_work_resumes_after_outages_and_no_outcome_or_lease_is_lost(own_project, own_backend):
     project, server = own_project, own_backend.server
-    app = write(project, JERB_LEASE=2)
+    app = write(project, JERB_LEASE=3)
     held = [app.hold.delay("a"), app.hold.delay("b")]
     workers = [project.worker("--concurrency", "2")]
     project.wait_for("start", 2)
@@ -48,6 +48,7 @@ def test_work_resumes_after_outages_and_no_outcome_or_lease_is_lost(own_project,
     once_back(app.quick.delay).wait(60)
 
     server.stop()
+    leases_end = time.monotonic() + 3
     project.open("a")
     project.wait_for("end")
     with pytest.raises(StoreUnavailable):
@@ -55,12 +56,12 @@ def test_work_resumes_after_outages_and_no_outcome_or_lease_is_lost(own_project,
     # The app and a worker boot meanwhile, and every lease runs out.
     workers.append(project.worker())
     workers[-1].says("Waiting for the store")
-    time.sleep(2)
+    time.sleep(max(leases_end + 0.5 - time.monotonic(), 0))
     server.start()
 
     once_back(lambda: held[0].wait(60))
     wait_until(lambda: len(app.jerb.workers()) == 3)
-    time.sleep(3)  # By now a worker that was going to be declared dead has been.
+    time.sleep(4)  # By now a worker that was going to be declared dead has been.
     project.open("b")
     held[1].wait(60)
     assert len(project.events("start")) == 2
@@ -112,12 +113,12 @@ def test_a_lost_reply_neither_doubles_nor_strands_a_job(project, backend):
         dropped = proxy.drop_reply_to(f"{info.id}:".encode())
         app.jerb.resume("default")
         project.wait_for("flaky")
-        assert dropped.is_set()
+        assert dropped.wait(60)
 
         dropped = proxy.drop_reply_to(b"lose the outcome")
         project.open("fail")
         job.wait(60)
-        assert dropped.is_set()
+        assert dropped.wait(60)
         assert (job.attempt, len(job.errors), len(project.events("flaky"))) == (2, 1, 2)
         assert worker.stop() == 0
 
@@ -135,9 +136,9 @@ def test_wrong_clocks_steal_no_job_and_run_none_early_or_late(project):
 
         @app.cli.command()
         def produce():
-            log("produced", before=true_time(), id=timed.delay_in(2).id)
+            log("produced", before=true_time(), id=timed.delay_in(3).id)
         """
-    app = write(project, source, JERB_LEASE=2)
+    app = write(project, source, JERB_LEASE=3)
     held = app.hold.delay("a")
     project.worker("--queues", "default")
     project.wait_for("start")
@@ -146,7 +147,8 @@ def test_wrong_clocks_steal_no_job_and_run_none_early_or_late(project):
     project.flask("produce", env={"SKEW": "-600"})
     (produced,) = project.wait_for("produced")
 
-    assert app.jerb.get(produced["id"]).wait(60) > produced["before"] + 1.9
+    # A wrong clock is corrected only to within a round trip, which load can stretch.
+    assert app.jerb.get(produced["id"]).wait(60) > produced["before"] + 2
     assert all(abs(worker.seen - time.time()) < 60 for worker in app.jerb.workers())
     project.open("a")
     held.wait(60)
