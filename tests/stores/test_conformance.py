@@ -12,7 +12,7 @@ from flask_jerb.stores.urls import open_store
 
 
 @pytest.fixture
-def connect(backend, tmp_path):
+def connect(backend, tmp_path, patience_with_emulation):
     with ExitStack() as stack:
         yield lambda suffix="": stack.enter_context(
             closing(open_store(backend.url, backend.namespace + suffix, str(tmp_path)))
@@ -67,10 +67,3 @@ class TestInMemory(StoreConformance):
         with closing(SQLStore("sqlite://")) as store:
             store.setup()
             yield store
-
-
-@pytest.fixture(autouse=True)
-def _patience_for_megabytes(request, monkeypatch):
-    """An emulated MySQL on a busy machine can take longer over them than a call may."""
-    if "mysql" in request.node.name:
-        monkeypatch.setattr("flask_jerb.stores.sql.server_links.DEADLINE", 60.0)

@@ -81,7 +81,7 @@ def database(backend, commands):
 
 
 @pytest.fixture
-def store(backend, database):
+def store(backend, database, patience_with_emulation):
     with closing(MongoStore(database, backend.namespace)) as store:
         store.setup()
         yield store

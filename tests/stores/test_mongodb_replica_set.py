@@ -28,7 +28,7 @@ class TestOneNode(StoreConformance):
             yield replica_set.url
 
     @pytest.fixture
-    def store(self, url):
+    def store(self, url, patience_with_emulation):
         with closing(MongoStore(url)) as store:
             store.setup()
             store.clear()

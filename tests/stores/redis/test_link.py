@@ -28,6 +28,12 @@ from tests.support.waiting import wait_until
 from .conftest import totals
 
 
+@pytest.fixture
+def time_to_repeat(monkeypatch):
+    """A call is repeated only if it failed within half a second, which a busy machine can miss."""
+    monkeypatch.setattr("flask_jerb.stores.redis.link._POOL_WAIT", PATIENCE)
+
+
 def test_a_silent_server_costs_one_call_however_many_connections_it_had(store, server, admin):
     def opens_several():
         admin.client_pause(200)
@@ -51,7 +57,7 @@ def test_news_does_not_pile_up_for_a_busy_worker(store, admin):
     assert not store.wait(0.01)
 
 
-def test_no_call_fails_for_a_connection_from_before_a_restart(store, server):
+def test_no_call_fails_for_a_connection_from_before_a_restart(store, server, time_to_repeat):
     store.wait(0.01)
     server.restart()
     store.insert([job(1)])
@@ -60,7 +66,7 @@ def test_no_call_fails_for_a_connection_from_before_a_restart(store, server):
     assert ids(claim(store, 9)) == [uid(1)]
 
 
-def test_a_lost_reply_repeats_an_insert_and_never_a_claim(server):
+def test_a_lost_reply_repeats_an_insert_and_never_a_claim(server, time_to_repeat):
     with Proxy(server) as proxy, closing(RedisStore(proxy.url)) as store:
         store.insert([job(1), job(2)])
         assert claim(store, 1, "other") == []

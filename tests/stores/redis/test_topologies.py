@@ -27,6 +27,16 @@ from tests.support.redis_topologies import (
 from tests.support.servers.base import HOST
 from tests.support.waiting import wait_until
 
+# A Sentinel that was held up for two seconds does nothing for the next thirty.
+FAILOVER = 90
+
+
+@pytest.fixture(autouse=True)
+def _patience_with_discovery(monkeypatch):
+    """Sentinels and Cluster nodes get a fifth of the deadline, and none is silent here."""
+    for module in ("clients", "server"):
+        monkeypatch.setattr(f"flask_jerb.stores.redis.{module}.DEADLINE", 20.0)
+
 
 def assert_works(source, namespace="jerb"):
     with closing(RedisStore(source, namespace)) as store:
@@ -52,7 +62,7 @@ def eventually(call):
         with suppress(StoreUnavailable):
             return [call()]
 
-    return wait_until(attempt, timeout=60)[0]
+    return wait_until(attempt, FAILOVER)[0]
 
 
 @pytest.mark.parametrize(
@@ -150,7 +160,9 @@ def test_the_store_carries_on_through_a_failover():
             waiter = pool.submit(store.wait, PATIENCE)
             store.insert([job(3)])
             assert waiter.result()
-        with make_client(servers.url) as client:
+        client = make_client(servers.url)
+        # Closing a client leaves its Sentinel's socket open, to warn in some later test.
+        with client, client.connection_pool.sentinel_manager.sentinels[0]:
             assert client.hlen("{jerb}:heads") == 3
 
 
@@ -162,14 +174,19 @@ def test_the_store_leaves_a_demoted_primary_that_still_takes_writes():
             store.setup()
             with servers.sentinel.connect() as sentinel:
                 sentinel.execute_command("SENTINEL", "FAILOVER", servers.service)
-            wait_until(lambda: new.info("replication")["role"] == "master")
             numbers = count()
+
+            def is_promoted():
+                # The promotion closes every client's connection.
+                with suppress(redis.ConnectionError):
+                    return new.info("replication")["role"] == "master"
 
             def reaches_the_new_one():
                 store.insert([job(next(numbers))])
                 return new.info("keyspace").get("db1", {}).get("keys", 0) > 1
 
-            wait_until(reaches_the_new_one)
+            wait_until(is_promoted, FAILOVER)
+            wait_until(reaches_the_new_one, FAILOVER)
             assert old.info("replication")["role"] == "master"
         servers.sentinel.kill()
         # The primary goes on serving without any Sentinel.

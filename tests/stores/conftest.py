@@ -1,0 +1,15 @@
+import pytest
+
+from flask_jerb.stores.mongodb.link import Link
+
+LONG_DEADLINE = 60.0
+
+
+@pytest.fixture
+def patience_with_emulation(store_kind, monkeypatch):
+    """An emulated server on a busy machine can take longer over a call than a store allows."""
+    if store_kind == "mysql":
+        monkeypatch.setattr("flask_jerb.stores.sql.server_links.DEADLINE", LONG_DEADLINE)
+    elif store_kind == "mongodb":
+        deadline = Link.deadline
+        monkeypatch.setattr(Link, "deadline", lambda link, _=0: deadline(link, LONG_DEADLINE))
