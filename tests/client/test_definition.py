@@ -139,6 +139,7 @@ def test_importing_and_initialising_leave_the_process_alone(tmp_path):
     assert not (tmp_path / "instance").exists()
 
 
+@pytest.mark.timeout(300)  # Without a cache, mypy reads all of Flask and SQLAlchemy.
 def test_mypy_checks_calls_against_the_signature(tmp_path):
     program = """
         from flask_jerb import Jerb

@@ -1,6 +1,14 @@
 import pytest
 
+from flask_jerb.client.insight import bulk
+
 from .shop import define_jobs
+
+
+@pytest.fixture(autouse=True)
+def _bulk_work_ends_in_one_request(monkeypatch):
+    """However slow the store is. The tests of long work set a limit of their own."""
+    monkeypatch.setattr(bulk, "PATIENCE", 600)
 
 
 @pytest.fixture

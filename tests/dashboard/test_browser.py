@@ -63,6 +63,8 @@ def page(browser, address):
 
 def press(page, name, role="button"):
     page.get_by_role(role, name=name, exact=True).first.click()
+    # A click returns when the next page starts to arrive, before all its rows and scripts have.
+    page.wait_for_load_state()
 
 
 def says(page, text):

@@ -5,9 +5,9 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-import psutil
 import requests
 
+from tests.support.processes import is_alive
 from tests.support.project import Project
 from tests.support.waiting import wait_until
 
@@ -20,9 +20,9 @@ def test_the_demo_serves_a_live_workload_and_stops_on_ctrl_c(tmp_path):
         demo.says("Ctrl-C")
         address, session.trust_env = re.search(r"http\S+", demo.output)[0], False
         wait_until(lambda: session.get(f"{address}api/metrics").json()["retried"], 60)
-        assert "Jobs are running normally" in session.get(address).text
+        wait_until(lambda: "Jobs are running normally" in session.get(address).text)
         children = demo.children()
         os.killpg(demo.pid, signal.SIGINT)
         assert demo.wait() == 0
         assert "Traceback" not in demo.output
-        assert all(p.status() == psutil.STATUS_ZOMBIE for p in psutil.wait_procs(children, 10)[1])
+        wait_until(lambda: not any(map(is_alive, children)), what="the demo's children to end")

@@ -128,7 +128,7 @@ def test_a_page_gives_the_age_of_slow_counts_and_does_not_wait(client, runtime, 
     put_jobs(runtime, 2)
     assert "2 jobs ready" in read(client, "")
     put_jobs(runtime, 1)
-    runtime.clock.skipped = 500
+    runtime.clock.skipped = 451  # Reads as 8 min for another 59 s.
     stale = read(client, "")
     assert "2 jobs ready" in stale
     assert "Large counts are from 8 min ago" in stale

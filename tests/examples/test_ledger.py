@@ -38,8 +38,10 @@ class Ledger:
         # The site's port is not known until it has started.
         self.address = address_of(shell.flask("run", env=env | {"FLASK_SERVER_NAME": "null"}))
         host = self.address.removeprefix("http://")
-        shell.flask("jerb", "worker", env=env | {"FLASK_SERVER_NAME": host})
         self.admin = self.enter("/login", "admin@example.com")
+        # Or a run at 02:00 UTC would get a report that no test asked for.
+        assert self.admin.post("/jerb/api/schedules/nightly_report/disable").ok
+        shell.flask("jerb", "worker", env=env | {"FLASK_SERVER_NAME": host})
 
     def enter(self, path, email):
         browser = Browser(self.address)

@@ -135,7 +135,12 @@ def test_a_real_worker_keeps_jobs_apart_and_loses_no_event(project, sink):
 
         if dsn := os.environ.get("SINK"):
             integrations = [JerbIntegration(), LoggingIntegration(event_level=logging.ERROR)]
-            sentry_sdk.init(dsn, integrations=integrations, auto_enabling_integrations=False)
+            sentry_sdk.init(
+                dsn,
+                integrations=integrations,
+                auto_enabling_integrations=False,
+                shutdown_timeout=60,  # By default a flush gives up after 2 s.
+            )
         arrived = []
 
         @jerb.job(retries=0)

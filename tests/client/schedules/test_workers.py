@@ -35,9 +35,16 @@ def started(app, **_):
     end = int(time.time())
     wait_until(lambda: (last := app.jerb.schedules()[0].last_at) and last.timestamp() >= end)
     app.jerb.disable_schedule("note")
-    wait_until(lambda: {job.status for job in app.jerb.jobs(limit=None)} == {"succeeded"}, 60)
-    slots = sorted(job.slot.timestamp() for job in app.jerb.jobs(limit=None))
-    assert slots == list(range(int(slots[0]), int(slots[-1]) + 1))
+    last = app.jerb.schedules()[0].last_at
+
+    def all_done():
+        # A worker may yet stage one more slot, which never runs.
+        jobs = [job for job in app.jerb.jobs(limit=None) if job.slot <= last]
+        return {job.status for job in jobs} == {"succeeded"}
+
+    wait_until(all_done, 60)
+    slots = sorted(job.slot.timestamp() for job in app.jerb.jobs("succeeded", limit=None))
+    assert slots == list(range(int(slots[0]), int(last.timestamp()) + 1))
     assert len(slots) >= 3
     assert {event["slot"] for event in project.events("slot")} == set(slots)
 
