@@ -6,9 +6,8 @@ import contextlib
 import gc
 from weakref import WeakSet
 
-from flask import current_app, has_app_context
-
 from ..errors import JerbError
+from .contexts import app_context
 from .runtime import Runtime
 
 
@@ -40,11 +39,11 @@ class Apps:
         self.latest = runtime.app.extensions["jerb"] = runtime
 
     def current(self) -> Runtime:
-        if has_app_context():
-            runtime: Runtime = current_app.extensions.get("jerb")  # type: ignore[assignment]
+        if (context := app_context()) is not None:
+            runtime: Runtime = context.app.extensions.get("jerb")  # type: ignore[assignment]
             if runtime is not None and runtime in self._runtimes:
                 return runtime
-            raise NoApp(f"Call jerb.init_app(app) for the app {current_app.name!r} first.")
+            raise NoApp(f"Call jerb.init_app(app) for the app {context.app.name!r} first.")
         if self.latest is None:
             raise NoApp("This Jerb has no app yet. Call jerb.init_app(app) first.")
         if len(self._runtimes) > 1:

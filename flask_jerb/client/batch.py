@@ -60,15 +60,15 @@ class Batch:
             raise ConfigError(
                 f"batch.add takes a job function and then its arguments, not {job!r:.80}."
             )
-        if any(parent.id in self._downstream for parent in job.parents):
+        if job.parents and any(parent.id in self._downstream for parent in job.parents):
             raise ConfigError(
                 f"{job.job.name} would wait for the batch that it is a member of, and so for ever."
                 " Enqueue it with delay() in place of batch.add()."
             )
         member = enqueue.draft(self._runtime, job, args, kwargs)
-        member.record.batch = self.id
+        member.record.batch = self.header.record.id
         self.header.details.total += 1
-        self._join([member], job.parents)
+        self.join([member], job.parents)
         return member
 
     def counts(self) -> dict[str, int]:
@@ -120,7 +120,7 @@ class Batch:
         if self.header.draft is None or self._jobs:
             raise JerbError("A batch is filled once. Start another with jerb.batch().")
         self._open = True
-        self._join([self.header], ())
+        self.join([self.header], ())
         return self
 
     def __exit__(
@@ -132,18 +132,20 @@ class Batch:
         self._open = False
         jobs = [job for job in self._jobs if not (job.draft and job.draft.dropped)]
         self._jobs = [self.header]
-        self.header.details.total = sum(job.record.batch == self.id for job in jobs)
+        self.header.details.total = [job.record.batch for job in jobs].count(self.id)
         for job in jobs:
             if job.draft is not None:
-                job.draft.join = None
+                job.draft.open_batch = None
                 job.draft.holdup = "its batch raised an error" if error else "storing it failed"
         if error is None:
             parents = [p for p in self._waiting_parents if not (p.draft and p.draft.dropped)]
             enqueue.submit(self._runtime, jobs, parents)
         self._waiting_parents = []
 
-    def _join(self, jobs: Sequence[Job[Any]], parents: Sequence[Job[Any]]) -> None:
-        self._waiting_parents += [parent for parent in parents if parent.draft is not None]
+    def join(self, jobs: Sequence[Job[Any]], parents: Sequence[Job[Any]]) -> None:
+        """Store these jobs, which need not be members, when the ``with`` block ends."""
+        if parents:
+            self._waiting_parents += [parent for parent in parents if parent.draft is not None]
         database = self._runtime.hooks.database()
         for job in jobs:
             if parents and self._downstream & {*job.details.after, *job.details.after_finished}:
@@ -151,7 +153,7 @@ class Batch:
             if database is not None and len(jobs) == 1:
                 database.follow(job)
             if job.draft is not None:
-                job.draft.join = self._join
+                job.draft.open_batch = self
                 job.draft.holdup = "it waits for the end of its batch's `with` block"
         self._jobs += jobs
 

@@ -44,6 +44,7 @@ class Configured(Generic[P, R]):
         self.meta: dict[str, Any] = {}
         self.after: Sequence[Job[Any]] = ()
         self.after_finished: Sequence[Job[Any]] = ()
+        self.parents: Sequence[Job[Any]] = ()
 
     def delay(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
         """Run it as soon as a worker is free."""
@@ -84,11 +85,8 @@ class Configured(Generic[P, R]):
             other.after = self._read_parents(after)
         if after_finished is not None:
             other.after_finished = self._read_parents(after_finished)
+        other.parents = (*other.after, *other.after_finished)
         return other
-
-    @property
-    def parents(self) -> Sequence[Job[Any]]:
-        return (*self.after, *self.after_finished)
 
     def _enqueue(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], delay: float, at: float | None

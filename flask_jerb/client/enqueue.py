@@ -36,19 +36,12 @@ def draft(
     """Check and encode a call. Nothing is stored yet."""
     function, given = target.job, target.overrides
     options = runtime.options(function)
-    details = Details(url_root=links.url_root(runtime.app))
     if given:
         options = replace(options, **given)
-        # JSON writes an endless timeout as null.
-        travelling = {name: given[name] for name in given if name in GivenOptions.__annotations__}
-        details.options = cast(GivenOptions, travelling)
     if target.unique_key is not None and not options.unique:
         options = replace(options, unique=True)
     call = function.codec.encode(args, kwargs, bool(options.unique) and target.unique_key is None)
-    if target.after or target.after_finished:
-        _check_parents(runtime, target.parents)
-        details.after = [parent.id for parent in target.after]
-        details.after_finished = [parent.id for parent in target.after_finished]
+    details = _details(runtime, target)
     now = runtime.now()
     due_at = max(now, now + delay if at is None else at)
     status = waiting_status(due_at, now)
@@ -65,8 +58,8 @@ def draft(
 def submit(runtime: Runtime, jobs: Sequence[Job[Any]], parents: Sequence[Job[Any]] = ()) -> None:
     """Store the jobs together: now, with a parent's open batch, or with the app's transaction."""
     for parent in parents:
-        if parent.draft is not None and parent.draft.join is not None:
-            return parent.draft.join(jobs, parents)
+        if parent.draft is not None and parent.draft.open_batch is not None:
+            return parent.draft.open_batch.join(jobs, parents)
     database = runtime.hooks.database()
     if database is not None and database.defer(jobs, parents):
         return
@@ -76,9 +69,26 @@ def submit(runtime: Runtime, jobs: Sequence[Job[Any]], parents: Sequence[Job[Any
         storing.store_all(runtime, jobs)
 
 
+def _details(runtime: Runtime, target: Configured[..., Any]) -> Details | None:
+    """None for a plain job: in a large batch, the garbage collector pays for each object."""
+    given, url_root = target.overrides, links.url_root(runtime.app)
+    if not (given or url_root or target.parents):
+        return None
+    if target.parents:
+        _check_parents(runtime, target.parents)
+    # JSON writes an endless timeout as null.
+    travelling = {name: given[name] for name in given if name in GivenOptions.__annotations__}
+    return Details(
+        options=cast(GivenOptions, travelling),
+        after=[parent.id for parent in target.after],
+        after_finished=[parent.id for parent in target.after_finished],
+        url_root=url_root,
+    )
+
+
 def _check_parents(runtime: Runtime, parents: Sequence[Job[Any]]) -> None:
     for parent in parents:
-        if (draft := parent.draft) and (draft.dropped or not (draft.join or draft.ledger)):
+        if (draft := parent.draft) and (draft.dropped or not (draft.open_batch or draft.ledger)):
             raise JerbError(f"The parent {parent.id} is not stored: {draft.holdup}.")
     ids = [parent.id for parent in parents if parent.draft is None]
     found = resolve(runtime.store, ids, bodies=False)

@@ -133,6 +133,11 @@ class Job(Generic[R]):
             self._details = read_details(self.record)
         return self._details
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it surely has no details, which this tells without making any."""
+        return self._details is None and not self.record.details
+
     def refresh(self) -> Job[R]:
         if self.draft is not None:
             raise JerbError(f"The job {self.name} is not stored: {self.draft.holdup}.")

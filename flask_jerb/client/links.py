@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from flask import Flask, current_app, has_app_context, has_request_context, request
-from flask.globals import app_ctx
+from flask import Flask, current_app, has_request_context, request
 from werkzeug.exceptions import HTTPException
 from werkzeug.routing import MapAdapter
 
 from ..errors import NoHost
+from .contexts import app_context
 from .job import Job
 
 # TRUSTED_HOSTS does not look at what follows the colon.
@@ -53,9 +53,11 @@ def adapter_for(job: Job[Any]) -> Links:
 
 def url_root(app: Flask) -> str:
     """The address that a job enqueued here and now should build its links on, if it needs one."""
+    if (context := app_context()) is None:
+        return ""
     if has_request_context() and (root := _root_of_request(app)):
         return root
-    adapter: object = app_ctx.url_adapter if has_app_context() else None
+    adapter: object = context.url_adapter
     return adapter.root if isinstance(adapter, Links) else ""
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
 
 from .. import signals
 from ..codec import EncodedCall
@@ -19,12 +20,12 @@ from .job import Job
 from .reading import resolve
 
 if TYPE_CHECKING:
+    from .batch import Batch
     from .runtime import Runtime
     from .transactions.ledger import Ledger
 
 
-@dataclass(slots=True)
-class Draft:
+class Draft(Struct, eq=False):
     """What a job carries until it is stored."""
 
     args: tuple[Any, ...]
@@ -35,8 +36,8 @@ class Draft:
     unique_key: str | None = None
     #: Why it is not stored, for error messages.
     holdup: str = "storing it failed"
-    #: While its batch is open: adds more jobs, which have these parents, to the batch.
-    join: Callable[[Sequence[Job[Any]], Sequence[Job[Any]]], None] | None = None
+    #: The batch whose ``with`` block it waits for.
+    open_batch: Batch | None = None
     #: The transaction that it waits for.
     ledger: Ledger | None = None
     #: Whether a rollback has taken it out of its open batch.
@@ -45,11 +46,11 @@ class Draft:
 
 def store_one(runtime: Runtime, job: Job[Any]) -> None:
     """Store a job whose id nobody has seen yet, so that a twin can simply take its place."""
-    details = job.details
-    if details.after or details.after_finished:
-        return store_all(runtime, [job])
     record = _seal(job)
-    record.key = details.key
+    if record.details:
+        if job.details.after or job.details.after_finished:
+            return store_all(runtime, [job])
+        record.key = job.details.key
     store = runtime.store
     while holder := store.insert([record]).get(record.id):
         found = twins.absorb(runtime, {holder: [record.due_at]})
@@ -69,9 +70,10 @@ def store_all(runtime: Runtime, jobs: Sequence[Job[Any]]) -> None:
 def records_for(jobs: Sequence[Job[Any]]) -> list[Record]:
     """Records whose insert touches no other job: keys and parents are left for :func:`stored`."""
     for job in jobs:
-        record, details = _seal(job), job.details
-        if (details.key or details.after or details.after_finished) and record.status != FAILED:
-            record.status = HELD
+        if (record := _seal(job)).details and record.status != FAILED:
+            details = job.details
+            if details.key or details.after or details.after_finished:
+                record.status = HELD
     return [job.record for job in jobs]
 
 
@@ -95,16 +97,18 @@ def stored(runtime: Runtime, jobs: Sequence[Job[Any]]) -> None:
 
 
 def _seal(job: Job[Any]) -> Record:
-    record, details, draft = job.record, job.details, job.draft
+    record, draft = job.record, job.draft
     if draft is not None and (call := draft.call) is not None:
-        if call.pending and record.status != FAILED:
+        if record.status != FAILED:
             call.resolve()
         record.payload = call.payload
         if draft.options.unique:
+            details = job.details
             # A call with other parents is another call: its twin might start too early for it.
             call_key = call.fingerprint if draft.unique_key is None else ("key", draft.unique_key)
             identity = ascii((record.name, call_key, details.after, details.after_finished))
             details.key = hashlib.blake2b(identity.encode(), digest_size=16).hexdigest()
             details.until_finished = draft.options.unique == "until_finished"
-    record.details = write_details(details)
+    if not job.is_plain:
+        record.details = write_details(job.details)
     return record

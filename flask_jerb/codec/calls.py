@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from msgspec import Struct
+
 from .classes import NO_CLASSES, ClassTable
 from .fingerprints import Fingerprinter
 from .packing import Packer
@@ -22,25 +24,23 @@ _MAX_SHAPES = 256
 Keyless = tuple[Any, list[Any], Place]
 
 
-class EncodedCall:
+class EncodedCall(Struct):
     """While ``pending``, the payload lacks a model's key and the fingerprint is empty."""
 
-    __slots__ = ("_finish", "fingerprint", "payload", "pending")
+    payload: str
+    fingerprint: str = ""
+    finish: Callable[[], EncodedCall] | None = None
 
-    def __init__(
-        self, payload: str, fingerprint: str = "", finish: Callable[[], EncodedCall] | None = None
-    ) -> None:
-        self.payload = payload
-        self.fingerprint = fingerprint
-        self.pending = finish is not None
-        self._finish = finish
+    @property
+    def pending(self) -> bool:
+        return self.finish is not None
 
     def resolve(self) -> None:
         """Read the keys that a flush has given out. Raises EncodeError if one is still missing."""
-        if self._finish is not None:
-            finished = self._finish()
+        if self.finish is not None:
+            finished = self.finish()
             self.payload, self.fingerprint = finished.payload, finished.fingerprint
-            self.pending, self._finish = False, None
+            self.finish = None
 
 
 class CallCodec:

@@ -23,7 +23,7 @@ FILTERS: Final = ("status", "queue", "name", "exception", "batch", "id")
 #: The exception of a job whose reason names none.
 OTHER: Final = "other"
 #: Stores cannot filter by exception, so one page looks through this many records.
-_MAX_SCANNED = 3_000
+_MAX_SCANNED = 2_000
 
 
 class Filter(NamedTuple):

@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 from weakref import WeakMethod
 
-from flask import current_app, globals, has_app_context
+from flask import globals, has_app_context
 from sqlalchemy import event
 from sqlalchemy.orm import Session
 
 from ...errors import JerbError, StoreUnavailable
 from ...log import logger
+from ..contexts import app_context
 from ..current import running
 from ..job import Job
 from . import delivery, endings, events, sessions, statements
@@ -42,7 +43,7 @@ class Database:
                 Ledger.of(runtime, session).note(connection, None)
 
     def session(self) -> Session | None:
-        if has_app_context() and current_app.extensions is self.runtime.app.extensions:
+        if (context := app_context()) and context.app.extensions is self.runtime.app.extensions:
             return sessions.existing(self.db)
         return None
 

@@ -6,6 +6,7 @@ import os
 import time
 import zlib
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from operator import attrgetter
 from typing import Any, cast
 
@@ -134,11 +135,12 @@ class PostgreSQL(ServerDialect[PostgresLink]):
 
     def insert_within(self, connection: sa.Connection, records: Sequence[Record]) -> bool:
         # An error would spoil the app's transaction, so the table is looked for first.
-        found = connection.scalar(self._look_and_notify(), {"jobs": self.jobs})
+        found = connection.scalar(self._look_and_notify, {"jobs": self.jobs})
         # A transaction remembers a miss, even after the table has been created.
         found = found or connection.scalar(_IN_CATALOG, {"name": self.tables.jobs.name})
         return bool(found) and super().insert_within(connection, records)
 
+    @cached_property
     def _look_and_notify(self) -> sa.TextClause:
         notify = self._notify.replace(":", r"\:")
         return sa.text(f"SELECT to_regclass(:jobs) IS NOT NULL, {notify}")
