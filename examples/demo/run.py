@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 from werkzeug.serving import make_server
@@ -17,9 +18,10 @@ LOG_LINES = 130
 
 
 def main(folder: Path) -> None:
-    stop = threading.Event()
+    # Not an Event: a handler could interrupt the very wait that holds its lock.
+    caught: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: stop.set())
+        signal.signal(number, lambda number, _: caught.append(number))
     os.environ["FLASK_JERB_URL"] = f"sqlite:///{folder / 'jobs.sqlite'}"
     os.environ["FLASK_JERB_SHUTDOWN_TIMEOUT"] = "1"
     import shop  # It reads those settings.
@@ -45,7 +47,8 @@ def main(folder: Path) -> None:
                 print("".join(lines[shown:]), end="", flush=True)
                 if (shown := len(lines)) >= LOG_LINES:
                     print(f"\nThe log goes on in {log}\n{address}", flush=True)
-            if stop.wait(1):
+            time.sleep(1)
+            if caught:
                 break
             if worker.poll() is not None:
                 sys.exit(f"The worker ended:\n{log.read_text()[-2000:]}")

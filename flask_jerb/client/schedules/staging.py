@@ -81,7 +81,7 @@ def _is_staged(record: Record) -> bool:
 
 
 def _decide(record: Record, entry: Entry | None) -> Change | None:
-    if entry is not None and record.due_at > entry.cursor:
+    if entry is not None and entry.enabled and record.due_at > entry.cursor:
         return None
     if entry and record.token in entry.tokens and entry.first <= record.due_at <= entry.last:
         status = HELD if read_details(record).key else READY

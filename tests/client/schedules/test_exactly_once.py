@@ -102,6 +102,21 @@ def test_a_stale_slot_does_not_ride_along_with_an_open_one(release, clock, monke
 
 
 @pytest.mark.stores("sqlite")
+def test_disabling_a_moment_before_a_slot_leaves_no_job_behind(release, clock, monkeypatch):
+    jerb, admin = release(), release()
+    admin.schedule("late", "* * * * *", "work")
+
+    def disable_by_a_slower_clock():
+        clock.skip(seconds=-2)
+        admin.disable_schedule("late")
+        clock.skip(seconds=2)
+
+    clock.set("2030-01-07T12:01:01Z")
+    before(monkeypatch, jerb, "insert", disable_by_a_slower_clock)
+    assert jerb.tick() == jerb.jobs() == []
+
+
+@pytest.mark.stores("sqlite")
 def test_nothing_fires_once_a_schedule_is_disabled_or_removed(release, clock, monkeypatch):
     jerb, admin = release(), release()
     for stop in (admin.disable_schedule, admin.unschedule):
