@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+import threading
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -51,6 +52,7 @@ class Supervisor:
         self._wanted = plan.processes
         self._processes: list[WorkerProcess] = []
         self._deaths: deque[Death] = deque()
+        self._to_bury = threading.Event()
         self._heartbeat = Heartbeat(runtime)
         self._outages = Outages()
         self._upkeep = Upkeep(runtime, self._heartbeat)
@@ -84,6 +86,8 @@ class Supervisor:
         give_up = time.monotonic() + DEADLINE
         while self._deaths and time.monotonic() < give_up:
             time.sleep(0.01)
+        self._upkeep.stopping.set()
+        self._to_bury.set()
         self._upkeep.stop()
         return int(self._plan.burst and self._failed_starts >= _BURST_TRIES)
 
@@ -136,6 +140,7 @@ class Supervisor:
         if death is not None:
             self._processes = [other for other in self._processes if other is not process]
             self._deaths.append(death)
+            self._to_bury.set()
             self._after_exit(process, death)
         elif process.started:
             # One that was running all along says nothing of whether a new one can load the app.
@@ -203,8 +208,11 @@ class Supervisor:
         process.pulse.revoked = "" if held else id
 
     def _bury(self) -> float:
+        if not self._deaths:
+            self._to_bury.wait()
+        self._to_bury.clear()
         while self._deaths:
             recovery.after_death(self._runtime, self._deaths[0])
             self._heartbeat.retire(self._deaths[0].worker_id)
             self._deaths.popleft()
-        return _STEP
+        return 0.0

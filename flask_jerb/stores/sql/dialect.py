@@ -200,6 +200,10 @@ class Dialect(ABC):
         """``one_of`` for any number. MariaDB would make a subquery of a list of 1,000."""
         return map(self.one_of, chunks(values, 500))
 
+    def together(self, selects: Sequence[str]) -> str:
+        """One row that changes whenever the value of one of these queries does."""
+        return f"SELECT ({'), ('.join(selects)})"
+
     def jobs_among(self, select: str) -> str:
         """The records whose id is a ``lane_id`` of this query."""
         return f"{self.jobs} WHERE id IN ({select})"

@@ -113,6 +113,10 @@ class MySQL(ServerDialect[ServerLink]):
         present = f"{self.key(index, index.columns[0])} IS NOT NULL"
         return f"{self.jobs} FORCE INDEX ({self.index_name(index)}) WHERE {present}"
 
+    def together(self, selects: Sequence[str]) -> str:
+        # PyMySQL takes longer over each column's description than the server over the query.
+        return f"SELECT json_array(({'), ('.join(selects)})) AS seen"
+
     def jobs_among(self, select: str) -> str:
         return f"({select}) AS picked STRAIGHT_JOIN {self.jobs_by_id} ON id = lane_id"
 

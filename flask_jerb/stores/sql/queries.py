@@ -153,7 +153,7 @@ def fingerprint(db: Dialect) -> object:
     ]
     parts.append(f"SELECT {db.id_text} FROM {db.jobs} ORDER BY id DESC LIMIT 1")
     parts.append(f"SELECT count(*) FROM {db.cells} WHERE cell_group = '{PAUSED}'")
-    return db.links.lend(db.read, (f"SELECT ({'), ('.join(parts)})",), time.monotonic())
+    return db.links.lend(db.read, (db.together(parts),), time.monotonic())
 
 
 def _edge(db: Dialect, index: Index, column: str, order: str) -> str:

@@ -60,7 +60,7 @@ class SQLite(StepwiseDialect):
         self.poller = Poller(
             self._data_version,
             fastest=0.002,
-            slowest=0.08,
+            slowest=0.1,
             traffic=lambda: queries.fingerprint(self),
         )
         # OR FAIL spares the journal that undoing one statement needs: an error undoes them all.
