@@ -33,6 +33,7 @@ from .parsing import (
     wrong,
 )
 
+DEFAULT_NAMESPACE = "jerb"
 _KEEP = {"succeeded": 86400.0, "failed": None, "cancelled": 7 * 86400.0}
 _URL = re.compile(r"([A-Za-z][\w+.-]*)(://.*)")
 _NAMESPACE = re.compile(r"(?!sqlite(_|$))[a-z][a-z0-9_]{0,29}")
@@ -85,7 +86,7 @@ class Settings:
     shutdown_timeout: float = 25.0
     keep: dict[str, float | None] = field(default_factory=_KEEP.copy)
     keep_count: int | None = 100_000
-    namespace: str = "jerb"
+    namespace: str = DEFAULT_NAMESPACE
     imports: tuple[str, ...] = ()
     resque: ResqueSetting | None = None
     #: The settings that :meth:`spelt_like` made these from.

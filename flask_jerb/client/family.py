@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from ..chunking import chunks
-from ..details import Details
+from ..details import Details, read_details
+from ..errors import Fail
 from ..records import BATCH, FINISHED, MERGED, UNFINISHED, Record
 from ..stores import Query, Store, Swap
 from .reading import pages, resolve
@@ -42,11 +43,24 @@ def member_ids(
 
 def parent_records(store: Store, details: Details) -> list[Record]:
     """A job's parents in order, with each batch replaced by its members."""
-    named = [*details.after, *details.after_finished]
+    return [
+        *_expand(store, details.after, needed=True),
+        *_expand(store, details.after_finished, needed=False),
+    ]
+
+
+def _expand(store: Store, named: Sequence[str], *, needed: bool) -> list[Record]:
     found = resolve(store, named)
-    ids = []
+    ids, expected = [], 0
     for id in named:
         is_batch = id in found and found[id].status == BATCH
         ids += member_ids(store, id) if is_batch else [id]
+        expected += read_details(found[id]).total if is_batch else 1
     found |= resolve(store, [id for id in ids if id not in found])
-    return [found[id] for id in ids if id in found]
+    records = [found[id] for id in ids if id in found]
+    if needed and len(records) < expected:
+        raise Fail(
+            f"{expected - len(records):,} of the {expected:,} jobs that this one runs after have"
+            " been removed, and their results with them. Run them again, or raise JERB_KEEP."
+        )
+    return records

@@ -66,7 +66,7 @@ class Hooks:
         if self._awaits_alembic and "alembic" in sys.modules:
             from .migrations import hide_tables
 
-            hide_tables(self.runtime.settings.namespace)
+            hide_tables(self.runtime.namespace)
             self._awaits_alembic = False
 
     def _import_jobs(self, app: Flask) -> None:

@@ -14,7 +14,7 @@ from flask import Flask, has_app_context
 from ..errors import ConfigError, JerbError
 from ..log import logger
 from ..options import Options
-from ..settings import load_settings
+from ..settings import DEFAULT_NAMESPACE, load_settings
 from ..stores import Store
 from ..stores.urls import open_store, open_store_beside
 from .clock import Clock
@@ -71,6 +71,10 @@ class Runtime:
         if store is not self._set_up:
             _ = self.store
         return clock.now()
+
+    @property
+    def namespace(self) -> str:
+        return (self._configured and self._configured.namespace) or self.settings.namespace
 
     def options(self, function: JobFunction[..., Any]) -> Options:
         """The decorator's options, under those in ``JERB_JOBS``."""
@@ -138,6 +142,12 @@ class Runtime:
             raise ConfigError(
                 f"JERB_STORE must be an instance of flask_jerb.Store, not {type(store).__name__}."
                 " Put a URL in JERB_URL, or wrap your client, as in RedisStore(client)."
+            )
+        wanted = self.settings.namespace
+        if wanted not in (DEFAULT_NAMESPACE, (store.namespace or "").lower()):
+            raise ConfigError(
+                f"JERB_NAMESPACE is {wanted!r}, but JERB_STORE keeps its jobs elsewhere. Give the"
+                f" store namespace={wanted!r}, or leave the setting out."
             )
         return store
 

@@ -147,7 +147,9 @@ def rerun(record: Record, now: float) -> Change | None:
     change.token = new_token()
     details = read_details(record)
     if record.status in FINISHED:
-        details.spent += record.status == SUCCEEDED
+        if record.status == SUCCEEDED:
+            # From its last checkpoint, it would do only the tail of its work.
+            details.spent, details.checkpoint, details.progress = details.spent + 1, "", None
         change.details, change.result = write_details(details), ""
         # Children may have stayed blocked on it since it failed.
         change.watched = True

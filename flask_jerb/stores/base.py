@@ -97,6 +97,8 @@ class Store(ABC):
     overlap: int = 2
     #: False if no other process can see these jobs, so that a worker would be of no use.
     shared: bool = True
+    #: What keeps these jobs apart from other apps' on the same server, if the store has that.
+    namespace: str | None = None
 
     @abstractmethod
     def setup(self) -> None:

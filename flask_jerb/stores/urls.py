@@ -22,12 +22,12 @@ def open_store(url: str | URL, namespace: str, instance_path: str) -> Store:
     text = scheme + text[len(scheme) :]
 
     if re.fullmatch(r"rediss?(\+sentinel|\+cluster)?|unix", scheme):
-        _require("redis", "Redis")
         from .redis import RedisStore
 
         return RedisStore(text, namespace)
     if scheme in ("mongodb", "mongodb+srv"):
-        _require("pymongo", "MongoDB")
+        if find_spec("pymongo") is None:
+            raise ConfigError("Keeping jobs in MongoDB needs a driver. Run: pip install pymongo")
         from .mongodb import MongoStore
 
         return MongoStore(text, namespace)
@@ -60,8 +60,3 @@ def _anchor(url: URL, instance_path: str) -> URL:
     if path is None:
         return url
     return url.set(database=str(Path(instance_path, path))).difference_update_query(["uri"])
-
-
-def _require(package: str, server: str) -> None:
-    if find_spec(package) is None:
-        raise ConfigError(f"Keeping jobs in {server} needs a driver. Run: pip install {package}")

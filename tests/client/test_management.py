@@ -1,6 +1,6 @@
 import pytest
 
-from flask_jerb import ConfigError, Jerb, NotFound
+from flask_jerb import ConfigError, Jerb, NotFound, current_job
 from flask_jerb.client import retention
 
 
@@ -122,3 +122,17 @@ def test_retention_keeps_what_a_child_or_a_batch_needs(app, jerb, divide):
     assert prune(app, 10**6) == 2
     assert jerb.store.count() == []
     assert jerb.store.read_cells([f"needs:{parent.id}", f"needs:{done.id}"]) == []
+
+
+def test_a_job_that_has_succeeded_runs_again_from_its_start(jerb):
+    @jerb.job
+    def export():
+        began_at = current_job.checkpoint
+        current_job.save_checkpoint(200)
+        return began_at
+
+    job = export.delay()
+    jerb.drain()
+    jerb.run_now(job.id)
+    assert jerb.drain() == 1
+    assert job.wait(0) is None

@@ -216,3 +216,18 @@ def test_a_member_cannot_wait_for_its_own_batch(jerb, step):
             with pytest.raises(ConfigError, match="for ever"):
                 batch.add(step.using(after_finished=parent), "member")
     assert (batch.total, child.status) == (0, "ready")
+
+
+def test_a_child_fails_rather_than_see_part_of_its_parents(jerb, step):
+    with jerb.batch() as batch:
+        members = [batch.add(step, n) for n in range(3)]
+    listed = step.using(after=members).delay("listed")
+    jerb.drain()
+    jerb.delete(members[0].id)
+    jerb.run_now(listed.id)
+    late = step.using(after=batch).delay("late")
+    tolerant = step.using(after_finished=batch).delay("tolerant")
+    jerb.drain(raise_errors=False)
+    assert statuses(listed, late) == ["failed", "failed"]
+    assert all("1 of the 3 jobs" in job.reason for job in (listed, late))
+    assert tolerant.wait(0) == ["tolerant", [1], [2]]

@@ -100,7 +100,7 @@ def doomed():
         project.wait_for("doomed")
         server.kill()
         project.open("go")
-        worker.says(f"Resque's Redis at {server.url} failed")
+        worker.says(f"Resque's Redis at {server.url} is unavailable")
         module.echo.delay(1).wait(30)
         wait_until(lambda: module.jerb.jobs("failed"))
 

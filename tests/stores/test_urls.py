@@ -3,8 +3,11 @@ import sys
 from contextlib import closing
 
 import pytest
+from flask import Flask
 
+from flask_jerb import Jerb
 from flask_jerb.errors import ConfigError
+from flask_jerb.stores.sql import SQLStore
 from flask_jerb.stores.urls import open_store
 
 
@@ -51,7 +54,7 @@ def test_a_wrong_url_is_refused_without_its_password(url):
 
 @pytest.mark.parametrize(
     ("scheme", "package"),
-    [("postgres", '"psycopg[binary]"'), ("mysql", "PyMySQL"), ("mongodb", "pymongo")],
+    [("postgres", '"psycopg[binary]"'), ("mysql", '"PyMySQL[rsa]"'), ("mongodb", "pymongo")],
 )
 def test_a_missing_driver_is_named(scheme, package, monkeypatch):
     for module in ("psycopg", "psycopg2", "pymysql", "MySQLdb", "pymongo"):
@@ -68,3 +71,14 @@ def test_only_the_needed_store_is_imported():
         "assert not {'gevent', 'redis', 'pymongo', 'psycopg', 'pymysql'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_store_must_be_in_the_namespace_that_is_set():
+    def make(**options):
+        app = Flask("shop")
+        app.config.update(JERB_STORE=SQLStore("sqlite://", **options), JERB_NAMESPACE="shop")
+        return Jerb(app)
+
+    make(namespace="shop")
+    with pytest.raises(ConfigError, match="namespace='shop'"):
+        make()

@@ -52,7 +52,7 @@ class MongoStore(Store):
                 f" {type(target).__name__}."
             )
         self._target = target.strip() if isinstance(target, str) else target
-        self.namespace = namespace
+        self.namespace: str = namespace
         # By process id. What a fork inherits is neither used nor closed: it is the parent's.
         self._links: dict[int, Link] = {}
         self._news: dict[int, Listener | Poller] = {}

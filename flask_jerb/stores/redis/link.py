@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 import queue
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from hashlib import sha1
-from importlib.resources import files
 from time import monotonic
 from typing import Any, Final
 
@@ -21,13 +20,6 @@ _POOL_SIZE: Final = 32
 _POOL_WAIT: Final = 0.5
 #: A connection that answered this recently is taken to be alive.
 _FRESH: Final = 0.005
-#: The files that come between ``layout.lua`` and a script's own.
-_PRELUDES: Final = {
-    **dict.fromkeys(("count", "find", "get", "holders", "waiting"), ("whole",)),
-    **dict.fromkeys(("exchange", "clear_records"), ("writes",)),
-    **dict.fromkeys(("insert", "unstage"), ("writes", "parts")),
-    "promote": ("whole", "writes"),
-}
 #: The server did nothing, and another may be the primary now.
 _TURNED_AWAY: Final = (exceptions.MovedError, exceptions.ReadOnlyError)
 
@@ -42,10 +34,9 @@ def pack_command(*words: bytes) -> list[bytes]:
 
 
 @cache
-def _script(name: str) -> tuple[bytes, bytes]:
+def _script(source: Callable[[str], bytes], name: str) -> tuple[bytes, bytes]:
     """The first words of a call to this script: by its digest, and by its text."""
-    parts = ("layout", *_PRELUDES.get(name, ()), name)
-    text = b"".join((files(__package__) / "lua" / f"{part}.lua").read_bytes() for part in parts)
+    text = source(name)
     digest = sha1(text, usedforsecurity=False).hexdigest().encode()
     return _bulk(b"EVALSHA") + _bulk(digest), _bulk(b"EVAL") + _bulk(text)
 
@@ -59,8 +50,9 @@ def hang_up(connection: AbstractConnection | None) -> None:
 class Link:
     """Talks to the server. A call through redis-py's client would cost twice as much."""
 
-    def __init__(self, server: Server, prefix: str) -> None:
+    def __init__(self, server: Server, prefix: str, source: Callable[[str], bytes]) -> None:
         self._server = server
+        self._source = source
         self._keys = _bulk(b"1") + _bulk(prefix.encode())
         self._start_pool()
 
@@ -72,8 +64,8 @@ class Link:
 
     def run(self, script: str, *arguments: bytes, repeatable: bool = True) -> Any:
         """Run a script. Unless it is ``repeatable``, it is never sent twice."""
-        by_digest, by_text = _script(script)
-        count, first = len(arguments) + 4, _bulk(arguments[0])
+        by_digest, by_text = _script(self._source, script)
+        count, first = len(arguments) + 4, _bulk(arguments[0]) if arguments else b""
         request = [b"*%d\r\n%b%b%b" % (count, by_digest, self._keys, first)]
         request += map(_bulk, arguments[1:])
         try:

@@ -11,7 +11,7 @@ from ...errors import ConfigError, StoreUnavailable
 from ...ids import new_token
 from ...records import STATUSES, Change, Record
 from ..base import FORMAT_VERSION, Cell, Count, Outlook, Query, Receipt, Store, Swap, check_format
-from . import wire
+from . import scripts, wire
 from .clients import Client
 from .link import Link, pack_command
 from .news import News
@@ -31,9 +31,10 @@ class RedisStore(Store):
     def __init__(self, url_or_client: str | Client, namespace: str = "jerb") -> None:
         if not namespace or "{" in namespace or "}" in namespace:
             raise ConfigError(f"A Redis namespace needs a name without braces, not {namespace!r}.")
+        self.namespace = namespace
         prefix = f"{{{namespace}}}:"
         self._server = Server(url_or_client, prefix)
-        self._link = Link(self._server, prefix)
+        self._link = Link(self._server, prefix, scripts.source)
         self._news = News(self._server, f"{prefix}news")
 
     def setup(self) -> None:

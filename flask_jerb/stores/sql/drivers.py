@@ -24,7 +24,7 @@ _DRIVERS: Final = {
         "psycopg": ("psycopg", '"psycopg[binary]"'),
         "psycopg2": ("psycopg2", "psycopg2-binary"),
     },
-    "mysql": {"pymysql": ("pymysql", "PyMySQL"), "mysqldb": ("MySQLdb", "mysqlclient")},
+    "mysql": {"pymysql": ("pymysql", '"PyMySQL[rsa]"'), "mysqldb": ("MySQLdb", "mysqlclient")},
 }
 _PORTS: Final = {"postgresql": 5432, "mysql": 3306}
 
