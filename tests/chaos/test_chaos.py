@@ -22,7 +22,8 @@ def test_the_verdict_sees_lost_repeated_and_early_jobs():
 
     accepted = [Accepted(id, "plain", 0) for id in ("lost", "twice", "killed")]
     accepted.append(Accepted("child", "plain", 0, ("twice",)))
-    records = {c.id: Record(c.id, "plain", "q", "succeeded", 0, 0, 0) for c in accepted}
+    claims = {"lost": 5, "twice": 20, "killed": 20, "child": 15}
+    records = {id: Record(id, "plain", "q", "succeeded", 0, 0, 0, at) for id, at in claims.items()}
     runs = {
         "twice": [ran("twice", 10), ran("twice", 20)],
         "killed": [ran("killed", 10, pid=2), ran("killed", 20)],

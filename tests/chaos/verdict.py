@@ -3,7 +3,8 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import groupby
+from operator import attrgetter
 
 from .workload import LIMIT, RATE
 
@@ -19,6 +20,7 @@ class Run:
     name: str
     attempt: int
     key: int | None
+    #: When its claim was sent. A slow one can take effect after one that was sent later.
     claimed: float
     #: Its process, and the one above, which is the worker process if it ran isolated.
     pids: set[int]
@@ -27,7 +29,7 @@ class Run:
 
 
 def read_runs(events):
-    """Each job's runs, in the order of their claims."""
+    """Each job's runs."""
     runs = {}
     for e in events:
         if e["event"] == "start":
@@ -36,7 +38,7 @@ def read_runs(events):
         else:
             runs[e["id"], e["claimed"]].end = e["at"]
     by_job = defaultdict(list)
-    for _, run in sorted(runs.items()):
+    for run in runs.values():
         by_job[run.id].append(run)
     return dict(by_job)
 
@@ -44,22 +46,33 @@ def read_runs(events):
 class Verdict:
     def __init__(self, accepted, records, runs, faults):
         """`records` maps each accepted id to its record, or to that of the twin that took it."""
-        self._accepted, self._records, self._runs, self._faults = accepted, records, runs, faults
+        self._accepted, self._records, self._faults = accepted, records, faults
+        self._counted = {(record.id, record.started_at) for record in records.values()}
+        # The run that has the record's last claim comes last.
+        self._runs = {
+            id: sorted(some, key=lambda run: (self._counts(run), run.attempt, run.claimed))
+            for id, some in runs.items()
+        }
         self.lost = [call for call in accepted if not self._succeeded(call.id)]
-        self._repeats = [
-            (run, later)
-            for runs_of_job in runs.values()
-            for run, later in pairwise(runs_of_job)
-            if run.attempt == later.attempt
-        ]
-        self.repeated = len({run.id for run, _ in self._repeats})
+        by_attempt = (
+            list(same)
+            for some in self._runs.values()
+            for _, same in groupby(some, attrgetter("attempt"))
+        )
+        self._repeats = [same for same in by_attempt if len(same) > 1]
+        self.repeated = len({same[0].id for same in self._repeats})
 
     def problems(self):
         for call in self.lost:
             yield f"Lost: {call.name} {call.id}, stored as {self._records.get(call.id)}"
-        for run, later in self._repeats:
-            if not any(_explains(fault, run, later) for fault in self._faults):
-                yield f"Repeated without a fault: {run}, then {later}"
+        for same in self._repeats:
+            unexplained = [
+                run
+                for run in same
+                if self._counts(run) or not any(_explains(f, run, same) for f in self._faults)
+            ]
+            if len(unexplained) > 1:
+                yield f"Repeated without a fault: {unexplained}"
         for id, runs in self._runs.items():
             if runs[-1].attempt != (2 if runs[-1].name == "flaky" else 1):
                 yield f"Attempts miscounted: {id} ended on attempt {runs[-1].attempt}"
@@ -70,11 +83,15 @@ class Verdict:
             if record.key:
                 yield f"Still holds its key: {record.name} {record.id}"
 
+    def _counts(self, run):
+        return (run.id, run.claimed) in self._counted
+
     def _succeeded(self, id):
         record = self._records.get(id)
         if record is None or record.status != "succeeded" or record.id not in self._runs:
             return False
-        return self._runs[record.id][-1].end is not None
+        last = self._runs[record.id][-1]
+        return self._counts(last) and last.end is not None
 
     def _out_of_order(self):
         lost = {call.id for call in self.lost}
@@ -83,7 +100,7 @@ class Verdict:
                 continue
             runs = self._runs[self._records[call.id].id]
             for parent in call.parents:
-                if parent in lost or runs[0].start < self._runs[parent][-1].end:
+                if parent in lost or min(run.start for run in runs) < self._runs[parent][-1].end:
                     yield f"Started before its parent {parent} had ended: {runs[0]}"
             if call.name == "unique" and runs[-1].start < call.called_at:
                 yield f"Absorbed by a twin that had started: {call}"
@@ -112,8 +129,9 @@ class Verdict:
         )
 
 
-def _explains(fault, run, later):
-    """Whether the fault hit the process while it held this run, and before the next."""
+def _explains(fault, run, same):
+    """Whether the fault hit the process while it held this run, and before another began."""
     # A terminated process works on for a moment, and a thawed one has yet to renew its lease.
     held = run.claimed < fault.ended + 2 and (run.end or math.inf) > fault.began - UNWRITTEN
-    return bool(fault.pids & run.pids) and held and fault.began < later.start
+    before = any(fault.began < other.start for other in same if other is not run)
+    return bool(fault.pids & run.pids) and held and before
