@@ -7,6 +7,7 @@ import time
 import zlib
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import starmap
 from operator import attrgetter
 from typing import Any, cast
 
@@ -22,7 +23,7 @@ from . import postgresql_vacuum, queries, writes
 from .dialect import Trouble
 from .links import Link, Row
 from .polling import Poller
-from .postgresql_link import PostgresLink, Psycopg3Link, array
+from .postgresql_link import Call, PostgresLink, Psycopg3Link, array
 from .schema import CLAIM, COLUMNS, Types
 from .server import ServerDialect
 from .stepwise import CHANGEABLE
@@ -31,7 +32,8 @@ _TYPES = {"id": "uuid", "priority": "int", "watched": "bool"}
 _TYPES |= dict.fromkeys(("due_at", "at", "started_at"), "float8")
 _IN_CATALOG = sa.text("SELECT 1 FROM pg_class WHERE relname = :name AND pg_table_is_visible(oid)")
 _LONGEST_STATEMENT = 8_000_000
-_record = msgspec.json.Decoder(Record).decode
+_FIELDS: Any = tuple(field.type for field in msgspec.structs.fields(Record))
+_fields = msgspec.json.Decoder(tuple[_FIELDS], strict=False).decode
 _summary = msgspec.json.Decoder(tuple[list[str] | None, bool]).decode
 
 
@@ -67,7 +69,7 @@ class PostgreSQL(ServerDialect[PostgresLink]):
         values = ", ".join(f"%s::{_TYPES.get(column, 'text')}" for column in COLUMNS)
         self._insert_one = insert.format(f"VALUES ({values})")
         self._insert_many = insert.format(_unnest(COLUMNS))
-        self._exchanges: dict[tuple[str, ...], str] = {}
+        self._applying: dict[tuple[str, ...], str] = {}
 
     def classify(self, error: Exception) -> Trouble:
         code = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None) or "08"
@@ -129,9 +131,9 @@ class PostgreSQL(ServerDialect[PostgresLink]):
     def insert(self, link: Link, records: Sequence[Record]) -> bool:
         run = cast(PostgresLink, link).run
         if len(records) == 1:
-            return int(run(self._insert_one, [*map(str, astuple(records[0]))])[0]) == 1
+            return int(run((self._insert_one, [*map(str, astuple(records[0]))]))[0]) == 1
         columns = zip(*map(astuple, records), strict=True)
-        return int(run(self._insert_many, [*map(array, columns)])[0]) == len(records)
+        return int(run((self._insert_many, [*map(array, columns)]))[0]) == len(records)
 
     def insert_within(self, connection: sa.Connection, records: Sequence[Record]) -> bool:
         # An error would spoil the app's transaction, so the table is looked for first.
@@ -147,7 +149,7 @@ class PostgreSQL(ServerDialect[PostgresLink]):
 
     def update(self, link: Link, ids: Sequence[str], columns: Mapping[str, Sequence[Any]]) -> None:
         sql = f"{self._update(tuple(columns), ())} RETURNING ''"
-        cast(PostgresLink, link).run(sql, [array(ids), *map(array, columns.values())])
+        cast(PostgresLink, link).run((sql, [array(ids), *map(array, columns.values())]))
 
     def exchange(
         self,
@@ -157,26 +159,39 @@ class PostgreSQL(ServerDialect[PostgresLink]):
         token: str,
         now: float,
     ) -> Receipt:
-        """One statement, unless the changes take keys, delete, or are very large."""
+        """One round trip, unless the changes take keys, delete, or are very large.
+
+        The claim is a statement of its own for the sake of a fresh snapshot. With an older one it
+        would lock the jobs that others have claimed meanwhile, and hold up their outcomes.
+        """
+        calls: list[Call] = []
+        if changes:
+            if (call := self._apply_at_once(changes)) is None:
+                return super().exchange(link, changes, wants, token, now)
+            calls.append(call)
+        if wants or not changes:
+            queues, numbers = array([*wants]), array([*wants.values()])
+            calls.append((self._claiming, [queues, numbers, token, repr(now)]))
+        summary, *claimed = cast(PostgresLink, link).run(*calls)
+        applied, watched = _summary(summary) if changes else (None, False)
+        refused = [] if applied is None else [*{change.id for change in changes} - {*applied}]
+        records = starmap(Record, map(_fields, claimed))
+        return Receipt(refused, sorted(records, key=claim_order), watched)
+
+    def _apply_at_once(self, changes: Sequence[Change]) -> Call | None:
         # Writers that lock rows in the same order cannot deadlock.
         rows = map(astuple, sorted(changes, key=attrgetter("id")))
-        ids, was, claims, *fields, deletes = zip(*rows, strict=True) if changes else _NO_CHANGES
+        ids, was, claims, *fields, deletes = zip(*rows, strict=True)
         given = {
             c: text for c, values in zip(CHANGEABLE, fields, strict=True) if (text := array(values))
         }
         keys = fields[CHANGEABLE.index("unique_key")]
         if any(deletes) or any(keys) or sum(map(len, given.values())) > _LONGEST_STATEMENT:
-            return super().exchange(link, changes, wants, token, now)
-        columns = tuple(given)
-        sql = self._exchanges.get(columns) or self._exchanges.setdefault(
-            columns, self._exchange_statement(columns)
-        )
-        params = [array(ids), array(was), array(claims), *given.values()]
-        params += [array([*wants]), array([*wants.values()]), token, repr(now), str(len(changes))]
-        summary, *claimed = cast(PostgresLink, link).run(sql, params)
-        applied, watched = _summary(summary)
-        refused = [] if applied is None else list(set(ids).difference(applied))
-        return Receipt(refused, sorted(map(_record, claimed), key=claim_order), watched)
+            return None
+        if (columns := tuple(given)) not in self._applying:
+            self._applying[columns] = self._applying_statement(columns)
+        params = [array(ids), array(was), array(claims), *given.values(), str(len(changes))]
+        return self._applying[columns], params
 
     def _update(self, columns: Sequence[str], guards: Sequence[str]) -> str:
         values = ", ".join(f"{c} = coalesce(c.{c}, j.{c})" for c in columns) or "id = j.id"
@@ -186,32 +201,39 @@ class PostgreSQL(ServerDialect[PostgresLink]):
             " WHERE j.id = ANY(ARRAY[c.id])"
         )
 
-    def _exchange_statement(self, columns: Sequence[str]) -> str:
-        fields = ", ".join(
-            f"{c} AS {f}" for c, f in zip(COLUMNS, Record.__struct_fields__, strict=True)
-        )
+    def _applying_statement(self, columns: Sequence[str]) -> str:
+        """psycopg2 returns only the last statement's rows, so a setting passes the summary on."""
         return f"""
             WITH changed AS (
                 {self._update(columns, ("was", "claim"))}
                 AND (j.status = c.was AND j.token = c.claim) IS TRUE
                 RETURNING j.id, j.status, j.watched
-            ), picked AS (
-                SELECT next.id FROM (SELECT unnest(%s::text[]) AS q, unnest(%s::int[]) AS n) AS w,
+            )
+            SELECT set_config('jerb.summary', json_build_array(
+                CASE WHEN count(*) < %s::int THEN coalesce(array_agg(id), ARRAY[]::uuid[]) END,
+                bool_or(watched AND status IN {FINISHED}) IS TRUE
+            )::text, true) || CASE WHEN bool_or(status IN {tuple(sorted(writes.WAKING))})
+                THEN {self._notify}::text ELSE '' END
+            FROM changed
+        """
+
+    @cached_property
+    def _claiming(self) -> str:
+        # One array of text: row_to_json would look up the type of each value in each row.
+        fields = ", ".join(f"{column}::text" for column in COLUMNS)
+        return f"""
+            WITH picked AS (
+                SELECT next.ctid FROM (SELECT unnest(%s::text[]) AS q, unnest(%s::int[]) AS n) AS w,
                 LATERAL (
-                    SELECT id FROM {self.scan(CLAIM)} AND queue = w.q AND {self.unpaused("w.q")}
+                    SELECT ctid FROM {self.scan(CLAIM)} AND queue = w.q AND {self.unpaused("w.q")}
                     ORDER BY {self.order(CLAIM, 1)} LIMIT greatest(w.n, 0){self.lock_or_skip}
                 ) AS next
             ), claimed AS (
                 UPDATE {self.jobs} SET status = 'running', token = %s, started_at = %s::float8
-                WHERE id = ANY(ARRAY(SELECT id FROM picked)) RETURNING {fields}
+                WHERE ctid = ANY(ARRAY(SELECT ctid FROM picked))
+                RETURNING array_to_json(ARRAY[{fields}])::text
             )
-            SELECT json_build_array(
-                CASE WHEN count(*) < %s::int THEN coalesce(array_agg(id), ARRAY[]::uuid[]) END,
-                bool_or(watched AND status IN {FINISHED}) IS TRUE
-            )::text || CASE WHEN bool_or(status IN {tuple(sorted(writes.WAKING))})
-                THEN {self._notify}::text ELSE '' END
-            FROM changed
-            UNION ALL SELECT row_to_json(claimed)::text FROM claimed
+            SELECT current_setting('jerb.summary', true) UNION ALL SELECT * FROM claimed
         """
 
     def announce(self, link: Link) -> None:
@@ -245,6 +267,3 @@ class PostgreSQL(ServerDialect[PostgresLink]):
         else:
             self._behind_pooler = True
             link.close()
-
-
-_NO_CHANGES: list[tuple[Any, ...]] = [()] * len(Change.__struct_fields__)

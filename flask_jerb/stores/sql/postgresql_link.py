@@ -12,6 +12,9 @@ import msgspec
 from .links import Row, marks
 from .server_links import ServerLink
 
+#: A statement, or the name under which it was prepared, and its parameters.
+Call = tuple[str, Sequence[str | None]]
+
 # A queue's table grows a thousandfold between two looks at its statistics, so the planner is
 # left no choice but the index that each statement was written for.
 _SETTINGS = (
@@ -55,16 +58,14 @@ class PostgresLink(ServerLink):
     def read_by_index(self, sql: str, params: Sequence[object] = ()) -> Sequence[Row]:
         return self.read(sql if self.direct else _LOCAL_SETTINGS + sql, params)
 
-    def run(self, sql: str, params: Sequence[str | None]) -> Sequence[str | bytes]:
-        """Run a statement that is planned once, and whose rows are each one text."""
-        if not self.direct:
-            return [text for (text,) in self.read_by_index(sql, params)]
-        if (name := self._prepared.get(sql)) is None:
-            name = f"jerb_{len(self._prepared)}"
-            numbered = sql.replace("%s", "${}").format(*range(1, len(params) + 1))
-            self.write(f"PREPARE {name} AS {numbered}")
-            self._prepared[sql] = name
-        return self._execute(name, params)
+    def run(self, *calls: Call) -> Sequence[str | bytes]:
+        """Run statements in one transaction and round trip, and plan each only once.
+
+        Return the rows of the last, which are each one text.
+        """
+        if self.direct:
+            return self._execute([(self._prepare(sql), params) for sql, params in calls])
+        return [text for (text,) in self.read_by_index(*_joined(calls))]
 
     def take_notifications(self) -> bool:
         self.connection.poll()
@@ -72,8 +73,24 @@ class PostgresLink(ServerLink):
         self.connection.notifies.clear()
         return found
 
-    def _execute(self, name: str, params: Sequence[str | None]) -> Sequence[str | bytes]:
-        return [text for (text,) in self.read(f"EXECUTE {name}({marks(len(params))})", params)]
+    def _prepare(self, sql: str) -> str:
+        if (name := self._prepared.get(sql)) is None:
+            name = f"jerb_{len(self._prepared)}"
+            numbered = sql.replace("%s", "${}").format(*range(1, sql.count("%s") + 1))
+            self.write(f"PREPARE {name} AS {numbered}")
+            self._prepared[sql] = name
+        return name
+
+    def _execute(self, calls: Sequence[Call]) -> Sequence[str | bytes]:
+        return [text for (text,) in self.read(*_executing(calls))]
+
+
+def _joined(calls: Sequence[Call]) -> Call:
+    return "; ".join(sql for sql, _ in calls), [param for _, params in calls for param in params]
+
+
+def _executing(calls: Sequence[Call]) -> Call:
+    return _joined([(f"EXECUTE {name}({marks(len(params))})", params) for name, params in calls])
 
 
 class Psycopg3Link(PostgresLink):
@@ -83,6 +100,7 @@ class Psycopg3Link(PostgresLink):
         import psycopg
 
         self._errors = psycopg.errors
+        self._pipelines = psycopg.Pipeline.is_supported()  # From libpq 14.
         # Binding in the client allows several statements at once, and prepares nothing.
         connection.cursor_factory = psycopg.ClientCursor
         connection.row_factory = psycopg.rows.tuple_row
@@ -102,24 +120,31 @@ class Psycopg3Link(PostgresLink):
         pq.consume_input()
         return bool(list(iter(pq.notifies, None)))
 
-    def _execute(self, name: str, params: Sequence[str | None]) -> Sequence[str | bytes]:
+    def _execute(self, calls: Sequence[Call]) -> Sequence[str | bytes]:
+        if not self._pipelines:
+            return super()._execute(calls)
         pq = self.connection.pgconn
         self.silent_for = 0.0
-        pq.send_query_prepared(name.encode(), [None if p is None else p.encode() for p in params])
+        pq.enter_pipeline_mode()
+        for name, params in calls:
+            values = [None if p is None else p.encode() for p in params]
+            pq.send_query_prepared(name.encode(), values)
+        pq.pipeline_sync()
         while pq.flush():
             poll = select.poll()
             poll.register(self.socket, select.POLLIN | select.POLLOUT)
             poll.poll()
             pq.consume_input()
-        result = None
-        while True:
+        results = []
+        # Each statement gives a result and then None. Last comes the end of the pipeline.
+        for _ in range(2 * len(calls) + 1):
             while pq.is_busy():
                 self.socket.recv(1, socket.MSG_PEEK)
                 self.silent_for = 0.0
                 pq.consume_input()
-            if (another := pq.get_result()) is None:
-                break
-            result = another
-            if result.error_message:
-                raise self._errors.error_from_result(result)
-        return [result.get_value(row, 0) for row in range(result.ntuples)] if result else []
+            if (result := pq.get_result()) is not None:
+                if result.error_message:
+                    raise self._errors.error_from_result(result)
+                results.append(result)
+        pq.exit_pipeline_mode()
+        return [results[-2].get_value(row, 0) for row in range(results[-2].ntuples)]
