@@ -8,9 +8,3 @@ app.config["JERB_URL"] = URL
 jerb = Jerb(app)
 job = jerb.job(work)
 send = job.delay
-
-
-def fill(count):
-    with jerb.batch() as batch:
-        for _ in range(count):
-            batch.add(job, 0)

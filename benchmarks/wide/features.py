@@ -1,5 +1,6 @@
 """Each feature at two sizes. A function returns the seconds that so many jobs took."""
 
+import statistics
 import time
 from contextlib import ExitStack
 from functools import partial
@@ -70,17 +71,18 @@ def models(rig, count):
         return drained(rig, count, lambda batch, _: batch.add(rig.jobs.plain, user))
 
 
-def requests(rig, count):
+def requests(rig, count, enqueue=True):
     session = rig.module.db.session
     with rig.paused():
         started = time.monotonic()
         for _ in range(count):
             with rig.app.test_request_context():
                 session.add(rig.module.User())
-                rig.jobs.plain.delay()
+                if enqueue:
+                    rig.jobs.plain.delay()
                 session.commit()
         seconds = time.monotonic() - started
-    rig.wait_for(count)
+    rig.wait_for(count * enqueue)
     return seconds
 
 
@@ -108,6 +110,7 @@ FEATURES = {
     "middleware": ("Drain with three middleware", 10_000, partial(run, "plain"), "middleware"),
     "models": ("Drain jobs that load a model", 2000, models, "database"),
     "request": ("Insert a row, enqueue, commit", 300, requests, "database"),
+    "no-job": ("The same without the job", 300, partial(requests, enqueue=False), "database"),
 }
 
 
@@ -125,7 +128,8 @@ def at_two_sizes(bench):
                         rig.module.db.create_all()
                 rig.start()
             sizes = bench.scaled(count / 10), bench.scaled(count)
-            small, large = (measure(rig, size) for size in sizes)
+            rounds = [[measure(rig, size) for size in sizes] for _ in range(3)]
+            small, large = map(statistics.median, zip(*rounds, strict=True))
             text = f"{sizes[0] / small:,.0f}, {sizes[1] / large:,.0f}"
             yield f"{label} ({sizes[1]:,})", judged(text, large <= LINEAR * small)
 

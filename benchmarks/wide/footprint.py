@@ -33,7 +33,7 @@ def footprint(bench):
         seconds = rig.wait_for(1).first - started
         yield "From the command to the first job", judged(f"{seconds:.2f} s", seconds < 1.5)
 
-        time.sleep(2)
+        time.sleep(IDLE_SECONDS)  # Stores that poll do so closely for a while after a job.
         before = _cpu_seconds(worker)
         time.sleep(IDLE_SECONDS)
         share = (_cpu_seconds(worker) - before) / IDLE_SECONDS

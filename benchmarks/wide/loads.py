@@ -65,7 +65,7 @@ def parked(bench):
 
 def eight_workers(bench):
     """Jobs per second in total, at 100 slots each. Eight should be no slower than one."""
-    count = bench.scaled(20_000)
+    count = bench.scaled(50_000)
     with bench.rig() as rig:
         rig.start()
         one = rig.drain(count)

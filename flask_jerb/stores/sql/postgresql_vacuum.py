@@ -13,7 +13,9 @@ from .server_links import ServerLink
 
 SETTINGS: Final = (
     "autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 2000,"
-    " autovacuum_vacuum_cost_delay = 0, vacuum_index_cleanup = true, vacuum_truncate = false"
+    " autovacuum_vacuum_cost_delay = 0, vacuum_index_cleanup = true, vacuum_truncate = false,"
+    # Room for each row's next version on its own page, which saves an eighth of the WAL.
+    " fillfactor = 45"
 )
 #: How many dead rows are worth a vacuum. A job leaves two, and a third when it is pruned.
 DEAD_ROWS = 50_000
