@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 _SPLIT_FROM = 16
 #: Larger claims make a large pool move in waves, in which each job waits for all the others.
 _MOST_CLAIMS = 100
+#: So many workers keep the store busy between them, and whole claims cost it less than parts.
+_CROWD = 4
 
 
 class Dispatcher:
@@ -37,6 +39,8 @@ class Dispatcher:
         self.pools = pools
         self.outages = Outages()
         self.claiming = True
+        #: How many worker processes share the store.
+        self.workers = 1
         #: Tokens of claims whose answer never came, and when. They may have taken jobs.
         self.doubtful: dict[str, float] = {}
         #: Called when a pool has run out of queues to claim from.
@@ -91,10 +95,8 @@ class Dispatcher:
         plans = []
         for pool in self.pools:
             if pool.free and pool.promising:
-                part = (
-                    math.ceil(pool.size / self._overlap) if pool.size >= _SPLIT_FROM else pool.size
-                )
-                slots = min(pool.free, part, _MOST_CLAIMS)
+                parts = self._overlap if pool.size >= _SPLIT_FROM and self.workers < _CROWD else 1
+                slots = min(pool.free, math.ceil(pool.size / parts), _MOST_CLAIMS)
                 wants = pool.shares.divide(slots, list(pool.promising))
                 pool.free -= slots
                 for queue in wants:

@@ -12,7 +12,7 @@ import gevent
 
 from .. import signals
 from ..client import gates, history, workflows
-from ..client.presence import PoolInfo
+from ..client.presence import WORKERS, PoolInfo
 from ..errors import JobInterrupted
 from ..log import logger
 from ..policy.shares import Shares
@@ -95,7 +95,7 @@ class Engine:
             self._follow_ups.keep_waking,
             self._follow_ups.keep_refilling,
             self._check_claims,
-            self._keep_history,
+            self._keep_books,
             *([self._bridge.run] if self._bridge else []),
         ]
         self._loops = [gevent.spawn(loop) for loop in loops]
@@ -185,11 +185,14 @@ class Engine:
             attempts = [attempt for attempt in attempts if attempt.record.id not in refused]
         self._history.add((attempt.record, attempt.outcome) for attempt in attempts)
 
-    def _keep_history(self) -> None:
+    def _keep_books(self) -> None:
         while True:
+            finished = self._finished
             gevent.sleep(history.FLUSH_INTERVAL)
             with self._outages:
                 self._history.flush()
+                if self._finished > finished:
+                    self._dispatcher.workers = len(self._runtime.store.read_cells([WORKERS]))
 
     def _room(self, queue: str) -> int:
         """How many more jobs from this queue could start here now."""
