@@ -16,15 +16,16 @@ from .rig import judged
 LINEAR = 12
 
 
-def drained(rig, count, add, queues=("default",)):
+def drained(rig, count, add, queues=("default",), runs=1):
     with rig.paused(queues), rig.jerb.batch() as batch:
         for number in range(count):
             add(batch, number)
-    return count / rig.wait_for(count).rate
+    return count * runs / rig.wait_for(count * runs).rate
 
 
-def run(name, rig, count):
-    return drained(rig, count, lambda batch, number: batch.add(getattr(rig.jobs, name), number))
+def run(name, rig, count, runs=1):
+    job = getattr(rig.jobs, name)
+    return drained(rig, count, lambda batch, number: batch.add(job, number), runs=runs)
 
 
 def enqueue(name, rig, count, distinct=True):
@@ -96,7 +97,7 @@ def waits(rig, count):
 #: The label, the larger size, the function, and what the app needs for it.
 FEATURES = {
     "plain": ("Drain plain jobs", 10_000, partial(run, "plain"), ""),
-    "retry": ("Drain jobs that fail once", 3000, partial(run, "flaky"), ""),
+    "retry": ("Drain jobs that fail once", 3000, partial(run, "flaky", runs=2), ""),
     "delayed": ("Drain jobs that fall due together", 10_000, delayed, ""),
     "unique": ("Drain unique jobs", 5000, partial(run, "unique"), ""),
     "limited": ("Drain limited jobs, a key each", 3000, partial(run, "limited"), ""),

@@ -20,9 +20,9 @@ def define_jobs(app, jerb):
 
     @jerb.job(retries=1, backoff=0)
     def flaky(number):
+        tick()
         if current_job.attempt == 1:
             raise ValueError(number)
-        tick()
 
     @jerb.job(unique=True)
     def unique(number):

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 from gevent.socket import wait_read, wait_write
 from sqlalchemy import Engine, event
 
+from . import spares
+
 if TYPE_CHECKING:
     from ..client.runtime import Runtime
 
@@ -23,6 +25,7 @@ def cooperate(runtime: Runtime) -> None:
     if "psycopg2" in sys.modules:
         sys.modules["psycopg2"].extensions.set_wait_callback(_wait_for_psycopg2)
     for engine in engines:
+        spares.keep(engine)
         if engine.dialect.driver == "pysqlite" and not event.contains(engine, "checkout", _no_wait):
             _yield_to_sqlite_locks(engine)
 

@@ -1,6 +1,10 @@
 """Jobs that share the app's database within one worker process."""
 
+import os
+
 import pytest
+
+from tests.support.waiting import wait_until
 
 
 def test_more_slots_than_connections_do_not_deadlock(project, write_site):
@@ -25,6 +29,35 @@ def test_more_slots_than_connections_do_not_deadlock(project, write_site):
     output = project.burst("--concurrency", "50")
     assert "There are 50 slots, but the app's database pool has 5 connections" in output
     assert site.jerb.stats()["succeeded"] == 180
+
+
+@pytest.mark.stores("postgresql")
+def test_waves_of_jobs_reuse_spare_connections_which_close_in_the_end(project, write_site):
+    site = write_site(
+        """
+        with app.app_context():
+            sa.event.listen(db.engine, "connect", lambda *_: log("connect"))
+            sa.event.listen(db.engine, "close", lambda *_: log("close"))
+
+        @jerb.job(retries=0)
+        def read():
+            db.session.query(User).count()
+            time.sleep(0.01)
+        """,
+        SQLALCHEMY_ENGINE_OPTIONS={"pool_size": 2, "max_overflow": 8},
+    )
+    with site.app.app_context(), site.jerb.batch() as batch:
+        for _ in range(300):
+            batch.add(site.read)
+    project.worker("--concurrency", "10")
+
+    def in_worker(event):
+        return sum(entry["pid"] != os.getpid() for entry in project.events(event))
+
+    with site.app.app_context():
+        wait_until(lambda: batch.status == "succeeded", 60)
+    wait_until(lambda: in_worker("connect") - in_worker("close") == 2)
+    assert in_worker("connect") <= 40
 
 
 @pytest.mark.stores("sqlite", "postgresql", "psycopg2", "mariadb")

@@ -64,7 +64,8 @@ class PostgreSQL(ServerDialect[PostgresLink]):
         self._notify = f"pg_notify('{namespace}_jobs', '')"
         insert = (
             f"WITH new AS (INSERT INTO {self.jobs} ({', '.join(COLUMNS)}) {{}}"
-            f" ON CONFLICT DO NOTHING RETURNING 1) SELECT count(*)::text || {self._notify} FROM new"
+            f" ON CONFLICT DO NOTHING RETURNING 1) SELECT count(*)::text ||"
+            f" CASE WHEN count(*) > 0 THEN {self._notify}::text ELSE '' END FROM new"
         )
         values = ", ".join(f"%s::{_TYPES.get(column, 'text')}" for column in COLUMNS)
         self._insert_one = insert.format(f"VALUES ({values})")
