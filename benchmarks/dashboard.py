@@ -29,7 +29,8 @@ PATHS = (
     *("", "?window=day", "queues", "types", "types?window=day", "failures", "schedules", "workers"),
     *("jobs", "jobs?status=failed", "jobs?queue=queue-3", "jobs?name=job-7&status=succeeded"),
     *("jobs?name=absent", "jobs?status=failed&exception=Absent", "jobs/{id}"),
-    *("api/health", "api/jobs", "api/metrics", "metrics"),
+    *("api/health", "api/jobs", "api/metrics", "metrics", "api/jobs/{id}"),
+    *("api/failures", "api/queues", "api/workers", "api/schedules"),
 )
 
 
@@ -95,7 +96,11 @@ def time_pages(app, jerb, id, rounds):
             sys.exit(f"/{path} answered {response.status}")
         return response
 
-    calls = {"a fresh count": partial(counting.recount, runtime)}
+    def cold_stats():
+        counting.forget(runtime)
+        jerb.stats()
+
+    calls = {"jerb.stats(), with no shared counts": cold_stats}
     calls |= {f"/{path}": partial(get, path) for path in PATHS}
     calls |= {"jerb.stats()": jerb.stats, "jerb.jobs()": jerb.jobs}
     return {name: median_ms(call, rounds) for name, call in calls.items()}

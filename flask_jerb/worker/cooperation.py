@@ -26,6 +26,7 @@ def cooperate(runtime: Runtime) -> None:
         sys.modules["psycopg2"].extensions.set_wait_callback(_wait_for_psycopg2)
     for engine in engines:
         spares.keep(engine)
+        event.listen(engine, "engine_disposed", spares.keep)
         if engine.dialect.driver == "pysqlite" and not event.contains(engine, "checkout", _no_wait):
             _yield_to_sqlite_locks(engine)
 

@@ -39,8 +39,6 @@ class Dispatcher:
         self.pools = pools
         self.outages = Outages()
         self.claiming = True
-        #: How many worker processes share the store.
-        self.workers = 1
         #: Tokens of claims whose answer never came, and when. They may have taken jobs.
         self.doubtful: dict[str, float] = {}
         #: Called when a pool has run out of queues to claim from.
@@ -95,7 +93,7 @@ class Dispatcher:
         plans = []
         for pool in self.pools:
             if pool.free and pool.promising:
-                parts = self._overlap if pool.size >= _SPLIT_FROM and self.workers < _CROWD else 1
+                parts = self._overlap if pool.size >= _SPLIT_FROM and pool.workers < _CROWD else 1
                 slots = min(pool.free, math.ceil(pool.size / parts), _MOST_CLAIMS)
                 wants = pool.shares.divide(slots, list(pool.promising))
                 pool.free -= slots

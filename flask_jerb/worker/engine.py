@@ -12,7 +12,7 @@ import gevent
 
 from .. import signals
 from ..client import gates, history, workflows
-from ..client.presence import WORKERS, PoolInfo
+from ..client.presence import PoolInfo, live_workers
 from ..errors import JobInterrupted
 from ..log import logger
 from ..policy.shares import Shares
@@ -192,7 +192,9 @@ class Engine:
             with self._outages:
                 self._history.flush()
                 if self._finished > finished:
-                    self._dispatcher.workers = len(self._runtime.store.read_cells([WORKERS]))
+                    workers = live_workers(self._runtime.store, self._runtime.now())
+                    for pool in self._pools:
+                        pool.workers = sum(worker.serves(pool.recent) for worker in workers)
 
     def _room(self, queue: str) -> int:
         """How many more jobs from this queue could start here now."""

@@ -58,11 +58,11 @@ def peek_or_note(text: str) -> Any:
 
 def _parameters_of(runtime: Runtime, name: str) -> Parameters | None:
     if name not in runtime.registry.by_any_name and runtime not in _tried_imports:
-        _tried_imports.add(runtime)
         try:
             runtime.import_jobs()
         except Exception:
             logger.warning("Could not import the jobs to name their arguments.", exc_info=True)
+        _tried_imports.add(runtime)
     if (function := runtime.registry.by_any_name.get(name)) is None:
         return None
     if function not in _parameters:

@@ -220,6 +220,8 @@ class PostgreSQL(ServerDialect[PostgresLink]):
 
     @cached_property
     def _claiming(self) -> str:
+        # A ready row that changes between the snapshot and the lock is passed over, since its
+        # ctid is then out of sight. That change notifies, which brings another claim.
         # One array of text: row_to_json would look up the type of each value in each row.
         fields = ", ".join(f"{column}::text" for column in COLUMNS)
         return f"""
