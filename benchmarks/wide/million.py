@@ -9,7 +9,7 @@ _QUEUE, _PAUSED = "queue-0", "queue-1"
 
 def million(bench):
     """Beside other jobs, drain and pickup should stay within 20%, and pages within 100 ms."""
-    others, count = bench.scaled(1_000_000), bench.scaled(10_000)
+    others, count = bench.scaled(1_000_000), bench.scaled(30_000)
     # With the default count of succeeded jobs to keep, the worker would remove most of them.
     with bench.rig(JERB_KEEP={"succeeded": 86400}) as rig:
         usual_rate, usual_ms = _drain_and_pickup(rig, count)

@@ -131,6 +131,7 @@ class Dispatcher:
         for record in claimed:
             by_queue.setdefault(record.queue, []).append(record)
         for pool, shares in plans:
+            pool.sated = all(len(by_queue.get(queue, ())) == n for queue, n in shares.items())
             for queue, wanted in shares.items():
                 records = by_queue.get(queue, ())
                 if records:

@@ -29,6 +29,8 @@ class Pool:
         self.promising: dict[str, bool] = {}
         #: Where the last job came from, which is the first place to look on a hint.
         self.recent = next(filter(info.serves, ("default", *(info.queues or ()))), "")
+        #: Whether its last claim brought all the jobs that it asked for.
+        self.sated = False
         #: How many worker processes serve that queue.
         self.workers = 1
         self._run = run

@@ -56,7 +56,7 @@ class Scout:
             self._due = time.monotonic() + self.outages.pause
 
     def listen(self) -> None:
-        pools, quiet = self._dispatcher.pools, Outages(quiet=True)
+        quiet = Outages(quiet=True)
         while True:
             with quiet:
                 if self._runtime.store.wait(POLL):
@@ -64,9 +64,16 @@ class Scout:
                     self._hinted = True
                     self._dispatcher.suggest()
                     self._look_by(max(self._looked_at + PACE, time.monotonic() + PACE / 5))
-                gevent.sleep(0 if any(pool.free for pool in pools) else PACE / 5)
+                gevent.sleep(0)
+                self._rest_while_busy()
                 continue
             gevent.sleep(quiet.pause)
+
+    def _rest_while_busy(self) -> None:
+        """Under a backlog there is always a hint, and polling for it takes the store's time."""
+        until, pools = time.monotonic() + 2 * PACE, self._dispatcher.pools
+        while all(pool.sated for pool in pools) and time.monotonic() < until:
+            gevent.sleep(PACE / 5)
 
     def _follow_hint(self) -> None:
         """The likely queue was empty, so the hint was about another, or about a later job."""

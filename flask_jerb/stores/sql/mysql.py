@@ -153,6 +153,18 @@ class MySQL(ServerDialect[ServerLink]):
             found += last
         return [lane for lane in found if name in (None, lane[2])]
 
+    def front(self, link: Link, queue: str) -> tuple[str, Sequence[object]]:
+        # Claimed jobs stay in the index until a purge. A read that locks is slow to pass them.
+        rank, due = self.key(CLAIM, "priority DESC"), self.key(CLAIM, "due_at")
+        rows = link.read(
+            f"SELECT {rank}, {due} FROM {self.scan(CLAIM)} AND {self.key(CLAIM, 'queue')} = %s"
+            f" ORDER BY {self.order(CLAIM, 1)} LIMIT 1",
+            (queue,),
+        )
+        if not rows:
+            return "1 = 0", ()
+        return f"({rank} > %s OR {rank} = %s AND {due} >= %s)", (rows[0][0], *rows[0])
+
     def insert(self, link: Link, records: Sequence[Record]) -> bool:
         rows = ",".join([f"({marks(len(COLUMNS))})"] * len(records))
         sql = self.insert_if_absent.format(f"{self.jobs} ({', '.join(COLUMNS)})", rows)

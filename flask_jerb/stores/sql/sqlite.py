@@ -63,12 +63,13 @@ class SQLite(StepwiseDialect):
             slowest=0.1,
             traffic=lambda: queries.fingerprint(self),
         )
+        ready = self.next_ready()
         # OR FAIL spares the journal that undoing one statement needs: an error undoes them all.
         self._claim_ready = (
-            f"UPDATE OR FAIL {self.jobs} SET {RUN} WHERE rowid IN (SELECT rowid {self.next_ready})"
+            f"UPDATE OR FAIL {self.jobs} SET {RUN} WHERE rowid IN (SELECT rowid {ready})"
         )
         unknown = [c for c in COLUMNS if c not in ("queue", "status", "started_at", "token")]
-        self._read_ready = f"SELECT {', '.join(unknown)} {self.next_ready}"
+        self._read_ready = f"SELECT {', '.join(unknown)} {ready}"
         self._insert = self.insert_if_absent.format(
             f"{self.jobs} ({', '.join(COLUMNS)})", f"({marks(len(COLUMNS))})"
         )

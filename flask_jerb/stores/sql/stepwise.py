@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any, ClassVar
 
 from msgspec.structs import astuple
@@ -93,17 +92,21 @@ class StepwiseDialect(Dialect):
             if columns := changed_columns(part):
                 self.update(link, [change.id for change in part], columns)
 
-    @cached_property
-    def next_ready(self) -> str:
-        """The first ready records of a queue. Takes the queue twice, and the limit."""
+    def next_ready(self, test: str = "1 = 1") -> str:
+        """The first ready records of a queue. Takes it twice, the test's values, and the limit."""
         return (
             f"FROM {self.scan(CLAIM)} AND {self.key(CLAIM, 'queue')} = %s AND {self.unpaused('%s')}"
-            f" ORDER BY {self.order(CLAIM, 1)} LIMIT %s{self.lock_or_skip}"
+            f" AND {test} ORDER BY {self.order(CLAIM, 1)} LIMIT %s{self.lock_or_skip}"
         )
 
+    def front(self, link: Link, queue: str) -> tuple[str, Sequence[object]]:
+        """A test that all ready records of the queue pass, and that helps to find the first."""
+        return "1 = 1", ()
+
     def claim(self, link: Link, queue: str, limit: int, token: str, now: float) -> list[Record]:
-        sql = f"SELECT {self.columns(True)} {self.next_ready}"
-        records = queries.to_records(self.read(link, sql, (queue, queue, limit)))
+        test, params = self.front(link, queue)
+        sql = f"SELECT {self.columns(True)} {self.next_ready(test)}"
+        records = queries.to_records(self.read(link, sql, (queue, queue, *params, limit)))
         for record in records:
             record.status, record.token, record.started_at = RUNNING, token, now
         self.assign(link, RUN, (token, now), [record.id for record in records])
