@@ -52,7 +52,7 @@ class MySQL(ServerDialect[ServerLink]):
 
     def __init__(self, engine: sa.Engine, namespace: str) -> None:
         super().__init__(engine, namespace, _link)
-        self.poller = Poller(lambda: queries.fingerprint(self), fastest=0.01, slowest=0.2)
+        self.poller = Poller(lambda: queries.fingerprint(self), fastest=0.01, slowest=0.3)
         self.jobs_by_id = f"{self.jobs} FORCE INDEX (PRIMARY)"
 
     def classify(self, error: Exception) -> Trouble:
