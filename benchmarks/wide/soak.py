@@ -14,7 +14,7 @@ _BATCH, _BACKLOG = 1000, 5000
 def soak(bench):
     """Jobs per second, records, the store's size and the worker's memory. All should level off.
 
-    On PostgreSQL, a transaction holds back vacuum in the rows marked with a dagger.
+    On PostgreSQL, a transaction holds back vacuum in the cells marked with a dagger.
     """
     keep, length = bench.options.keep, bench.options.soak / INTERVALS
     config = {} if keep is None else {"JERB_KEEP": {"succeeded": keep}}
@@ -35,9 +35,10 @@ def soak(bench):
             rate = (rig.meter.read().count - before) / seconds
             records = sum(count.total for count in rig.store.count())
             size, memory = _store_bytes(bench, rig) / 1e6, sum(map(megabytes, processes(worker)))
+            dagger = " †" * (bench.is_postgresql and interval in HELD_BACK)
             yield (
-                f"Up to {(interval + 1) * length:g} s{' †' * (interval in HELD_BACK)}",
-                f"{rate:,.0f}/s, {records:,}, {size:,.0f} MB, {memory:.0f} MB",
+                f"Up to {(interval + 1) * length:g} s",
+                f"{rate:,.0f}/s, {records:,}, {size:,.0f} MB, {memory:.0f} MB{dagger}",
             )
 
 
