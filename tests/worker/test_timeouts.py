@@ -204,7 +204,7 @@ def test_timeouts_inside_database_calls_and_enqueues_spoil_nothing(project, back
 
     assert [job.wait(100) for job in checks] == list(range(20))
     assert [error_types(reaches(job, "failed")) for job in churns] == [["JobTimeout"]] * 100
-    checked_out, descriptors = app.connections.delay().wait(60)
-    assert checked_out == 0
-    assert descriptors < 70
+    # Spare connections count as checked out until they close.
+    wait_until(lambda: app.connections.delay().wait(60)[0] == 0)
+    assert app.connections.delay().wait(60)[1] < 70
     assert "A store call failed" not in worker.output
