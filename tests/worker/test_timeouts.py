@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from flask_jerb import JobFailed
+from tests.support.waiting import wait_until
 
 from .support import all_gone, any_store, named, reaches, write
 
