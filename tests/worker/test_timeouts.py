@@ -10,6 +10,11 @@ from tests.support.waiting import wait_until
 from .support import all_gone, any_store, named, reaches, write
 
 STUBBORN = """
+# A function, since on Python 3.13 an exception at a loop's own jump escapes the `with` around it.
+def spin():
+    while True:
+        pass
+
 @jerb.job(timeout=1, retries=0)
 def stubborn(how):
     log("stubborn", name=how)
@@ -27,8 +32,8 @@ def stubborn(how):
     else:
         while True:
             with contextlib.suppress(BaseException):
-                while how == "catches and spins":
-                    pass
+                if how == "catches and spins":
+                    spin()
                 log("still running", name=how)
                 time.sleep(0.05)
 """
