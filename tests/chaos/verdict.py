@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from .workload import LIMIT, RATE
 
-#: Seconds for which an outcome may wait in its process for a store that is down.
+#: Seconds for which an outcome may wait in its process, not counting the store's outages.
 UNWRITTEN = 30
 #: A start is logged a moment after it is counted.
 RATE_SLACK = 0.3
@@ -69,7 +69,7 @@ class Verdict:
             unexplained = [
                 run
                 for run in same
-                if self._counts(run) or not any(_explains(f, run, same) for f in self._faults)
+                if self._counts(run) or not any(self._explains(f, run, same) for f in self._faults)
             ]
             if len(unexplained) > 1:
                 yield f"Repeated without a fault: {unexplained}"
@@ -128,10 +128,13 @@ class Verdict:
             for f in self._faults
         )
 
-
-def _explains(fault, run, same):
-    """Whether the fault hit the process while it held this run, and before another began."""
-    # A terminated process works on for a moment, and a thawed one has yet to renew its lease.
-    held = run.claimed < fault.ended + 2 and (run.end or math.inf) > fault.began - UNWRITTEN
-    before = any(fault.began < other.start for other in same if other is not run)
-    return bool(fault.pids & run.pids) and held and before
+    def _explains(self, fault, run, same):
+        """Whether the fault hit the process while it held this run, and before another began."""
+        if not fault.pids & run.pids:
+            return False
+        end = run.end or math.inf
+        outages = (f for f in self._faults if not f.pids and end < f.ended <= fault.began)
+        waited = fault.began - end - sum(f.ended - max(f.began, end) for f in outages)
+        # A terminated process works on for a moment, and a thawed one has yet to renew its lease.
+        held = run.claimed < fault.ended + 2 and waited < UNWRITTEN
+        return held and any(fault.began < other.start for other in same if other is not run)
