@@ -78,9 +78,11 @@ class Details(Struct, omit_defaults=True):
     url_root: str = ""
     #: In a merged record: the job that absorbed the call.
     survivor: str = ""
-    #: In a batch's header: its members, and those that were removed without having succeeded.
+    #: In a batch's header: its members, those that were removed without having succeeded, and
+    #: the ids of any more that count as such once they are gone.
     total: int = 0
     dropped: int = 0
+    leaving: list[str] = []
 
 
 _decoder = msgspec.json.Decoder(Details)

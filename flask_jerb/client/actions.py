@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
 from .. import signals
 from ..chunking import chunks
-from ..details import read_details, write_details
-from ..ids import new_token, read_id
+from ..ids import read_id
 from ..policy import outcomes
-from ..records import CANCELLED, FAILED, HELD, SUCCEEDED, Change, Record, guarded, is_job
+from ..records import CANCELLED, HELD, SUCCEEDED, Change, Record, guarded, is_job
 from ..stores import Store
-from . import family, stopping, workflows
+from . import family, losses, stopping, workflows
 from .job import Job
 from .reading import FULL_PAGE, resolve, update, write
 
@@ -69,18 +67,11 @@ def for_one(runtime: Runtime, action: Action, given: object) -> bool:
 
 def remove(store: Store, records: Sequence[Record]) -> int:
     """Take finished records out of the store, with what points to them."""
+    losses.announce(store, records)
     refused = write(store, [guarded(record, delete=True) for record in records])
-    gone = [record for record in records if record.id not in refused]
-    if dropped := Counter(r.batch for r in gone if r.batch and r.status in (FAILED, CANCELLED)):
-        update(store, store.get(list(dropped)), lambda header: _drop(header, dropped[header.id]))
-    family.unlink(store, family.links(store, (record.id for record in gone)))
+    gone = [record.id for record in records if record.id not in refused]
+    family.unlink(store, family.links(store, gone))
     return len(gone)
-
-
-def _drop(header: Record, members: int) -> Change:
-    details = read_details(header)
-    details.dropped += members
-    return guarded(header, details=write_details(details), token=new_token())
 
 
 def _cancel(runtime: Runtime, records: Sequence[Record], reason: str) -> list[Record]:

@@ -8,12 +8,12 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from ..chunking import chunks
-from ..details import Details, Progress
+from ..details import Progress
 from ..errors import ConfigError, JerbError
 from ..ids import new_id
 from ..options import Options
 from ..records import BATCH, BLOCKED, FINISHED, HELD, MERGED, UNFINISHED, Record, Status
-from . import actions, enqueue, family
+from . import actions, enqueue, family, losses
 from .definition import Configured
 from .job import Job
 from .reading import resolve
@@ -74,7 +74,7 @@ class Batch:
     def counts(self) -> dict[str, int]:
         """How many members have each status now."""
         store = self._runtime.store
-        details: Details = self.header.refresh().details
+        total = self.header.refresh().details.total
         found: Counter[str] = Counter()
         for count in store.count(self.id):
             found[count.status] += count.total
@@ -82,9 +82,9 @@ class Batch:
             merged = family.member_ids(store, self.id, [MERGED])
             found.update(twin.status for twin in resolve(store, merged, bodies=False).values())
         found[BLOCKED] += found.pop(HELD, 0)
-        found[Status.CANCELLED] += details.dropped
+        found[Status.CANCELLED] += losses.count(store, self.id)
         # Whoever is missing beyond that had succeeded, and was pruned.
-        found[Status.SUCCEEDED] += max(0, details.total - found.total())
+        found[Status.SUCCEEDED] += max(0, total - found.total())
         return {status.value: found[status] for status in Status}
 
     @property

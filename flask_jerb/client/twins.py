@@ -9,6 +9,7 @@ from ..details import Details, read_details, write_details
 from ..ids import new_token
 from ..policy import outcomes
 from ..records import CANCELLED, FINISHED, HELD, MERGED, RUNNING, Change, Record, apply, guarded
+from . import losses
 from .reading import update, write
 
 if TYPE_CHECKING:
@@ -89,9 +90,10 @@ def _merge(runtime: Runtime, refused: Mapping[str, tuple[Record, str]], now: flo
             calls.setdefault(twin, []).append(record)
     # In this order, a crash between the two loses nothing.
     survivors = absorb(runtime, {twin: [call.due_at for call in calls[twin]] for twin in calls})
-    merges = [
+    merges = [(call, twin) for twin in survivors for call in calls[twin]]
+    losses.note_twins(runtime.store, merges)
+    pointers = [
         guarded(call, status=MERGED, at=now, details=write_details(Details(survivor=twin)))
-        for twin in survivors
-        for call in calls[twin]
+        for call, twin in merges
     ]
-    write(runtime.store, merges)
+    write(runtime.store, pointers)

@@ -32,7 +32,7 @@ from ..records import (
     guarded,
 )
 from ..stores import Query, Store
-from . import family, twins
+from . import family, losses, twins
 from .job import Job
 from .reading import FULL_PAGE, PAGE, pages, resolve, write
 
@@ -156,8 +156,6 @@ def _parents(
     if record is None or record.status != BATCH:
         yield Parent(id, record, must_succeed)
         return
-    if any(read_details(header).dropped for header in store.get([id])):
-        yield Parent(id, None, must_succeed)
     while True:
         # One count, since a member could slip between two separate probes.
         present = {count.status for count in store.count(id)}
@@ -165,6 +163,8 @@ def _parents(
         members = [store.find(Query([status], batch=id), 1, bodies=False) for status in telling]
         if all(members) or any(member.status in UNFINISHED for m in members for member in m):
             break
+    if must_succeed and losses.count(store, id):
+        yield Parent(id, None, must_succeed)
     yield from (Parent(member.id, member, must_succeed) for m in members for member in m)
     if MERGED in present:
         merged = family.member_ids(store, id, [MERGED])
