@@ -46,10 +46,10 @@ class Draft(Struct, eq=False):
 
 def store_one(runtime: Runtime, job: Job[Any]) -> None:
     """Store a job whose id nobody has seen yet, so that a twin can simply take its place."""
+    if not job.is_plain and (job.details.after or job.details.after_finished):
+        return store_all(runtime, [job])
     record = _seal(job)
     if record.details:
-        if job.details.after or job.details.after_finished:
-            return store_all(runtime, [job])
         record.key = job.details.key
     store = runtime.store
     while holder := store.insert([record]).get(record.id):

@@ -25,15 +25,11 @@ Keyless = tuple[Any, list[Any], Place]
 
 
 class EncodedCall(Struct):
-    """While ``pending``, the payload lacks a model's key and the fingerprint is empty."""
+    """While ``finish`` is set, the payload lacks a model's key and the fingerprint is empty."""
 
     payload: str
     fingerprint: str = ""
     finish: Callable[[], EncodedCall] | None = None
-
-    @property
-    def pending(self) -> bool:
-        return self.finish is not None
 
     def resolve(self) -> None:
         """Read the keys that a flush has given out. Raises EncodeError if one is still missing."""

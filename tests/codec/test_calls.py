@@ -24,7 +24,7 @@ def fingerprint(*args, **kwargs):
 def test_arguments_come_back_as_they_were_passed():
     args, kwargs = (1, "s", (2,)), {"$tuple": [1]}
     call = calls.encode(args, kwargs)
-    assert not call.pending
+    assert call.finish is None
     assert calls.decode(call.payload) == peek_call(call.payload) == (list(args), kwargs)
 
 

@@ -63,7 +63,7 @@ def site(request):
 def test_a_model_is_encoded_without_sql_and_loaded_afresh(site):
     site.session.add(site.User())
     call = calls.encode(({"owner": site.user},), {})
-    assert (site.statements, call.pending) == ([], False)
+    assert (site.statements, call.finish) == ([], None)
     assert repr(peek_call(call.payload)) == "([{'owner': User(id=1)}], {})"
     site.user.name = "Grace"
     site.session.commit()
@@ -78,14 +78,14 @@ def test_keys_are_read_after_the_flush_and_the_rest_at_the_call(site):
     admin, ticket, notes = site.Admin(), site.Ticket(kind=Kind.SEAT), ["before"]
     site.session.add_all([admin, ticket])
     call = calls.encode(([admin, {ticket}, notes],), {}, fingerprint=True)
-    assert (site.statements, call.pending) == ([], True)
+    assert site.statements == []
     with pytest.raises(EncodeError, match=r"argument 'value'.*no primary key"):
         call.resolve()
     notes.append("after")
     site.session.flush()
     call.resolve()
     later = calls.encode((), {"value": [admin, {ticket}, ["before"]]}, fingerprint=True)
-    assert (call.pending, call.fingerprint) == (False, later.fingerprint)
+    assert (call.finish, call.fingerprint) == (None, later.fingerprint)
     code = ticket.code
     site.session.commit()
     with site.app.app_context():
