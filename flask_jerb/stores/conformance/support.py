@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -82,5 +83,11 @@ def race(runners: int, run: Callable[[int], T]) -> list[T]:
         start.wait(PATIENCE)
         return run(number)
 
-    with ThreadPoolExecutor(runners) as pool:
-        return list(pool.map(runner, range(runners)))
+    # At the usual interval, a store that never waits would finish each call undisturbed.
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(runners) as pool:
+            return list(pool.map(runner, range(runners)))
+    finally:
+        sys.setswitchinterval(interval)
