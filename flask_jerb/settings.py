@@ -249,7 +249,14 @@ def _read_resque(value: object, what: str) -> ResqueSetting | None:
     _require(fields, what, "url")
     if _backend_of(fields["url"]) != "redis":
         raise ConfigError(f"{what}: url must be a Redis URL, such as redis://localhost:6379/0.")
-    return ResqueSetting(**fields)
+    resque = ResqueSetting(**fields)
+    # Its scripts would stop halfway, at the first key that another node holds.
+    on_cluster = resque.url.partition(":")[0].lower().endswith("+cluster")
+    if on_cluster and not re.match(r"[^{]*\{[^}]+\}", resque.namespace):
+        raise ConfigError(
+            f'{what}: on a Redis Cluster, namespace needs a hash tag, such as "{{resque}}".'
+        )
+    return resque
 
 
 def _require(fields: Mapping[str, Any], what: str, *keys: str) -> None:

@@ -184,6 +184,7 @@ def test_a_store_a_namespace_and_the_bridge():
         ({"JERB_SCHEDULES": {"s": {"kwargs": {1: 2}}}}, "parameter's name"),
         ({"JERB_RESQUE": {"queues": "a"}}, "needs a value for 'url'"),
         ({"JERB_RESQUE": {"url": "mysql://db"}}, "Redis URL"),
+        ({"JERB_RESQUE": {"url": " Rediss+Cluster://a:1,b:2"}}, "needs a hash tag"),
         *(({"JERB_NAMESPACE": n}, "JERB_NAMESPACE") for n in ("a;b", "1a", "a" * 31, "sqlite")),
     ],
 )
