@@ -81,7 +81,7 @@ def fragile(value):
     project.write(ECHO + source, JERB_RESQUE=resque.setting("in", "a:b"))
     value = {"name": "Zoë 🙂", "n": [1, 2.5, None, True]}
     resque.node("enqueue", [["in", "Fragile", [value]], *[["a:b", "hold", ["go"]]] * 3])
-    project.worker()
+    worker = project.worker()
     project.wait_for("hold", 3)
     resque.wait_for_processed(1)
 
@@ -107,7 +107,10 @@ def fragile(value):
     assert retried["error"] == "brökén\nbadly"
     assert project.wait_for("mended")[0]["value"] == value
     assert resque.failed() == []
-    wait_until(lambda: len(resque.workers()) == 1)
+    wait_until(lambda: not any(resque.node("inspect")["working"]))
+    assert len(resque.workers()) >= 3
+    assert worker.stop() == 0
+    assert resque.workers() == set()
 
 
 @one_store
@@ -129,10 +132,16 @@ def refuse(app, job):
     ruby = [
         {"_aj_globalid": "gid://shop/User/1"},
         [{"a": 1, "_aj_symbol_keys": ["a"]}],
+        {"_aj_serialized": "T", "value": "2026-01-02T03:04:05Z", "time_zone": "Etc/UTC"},
+        {"_aj_serialized": "P", "value": 60, "parts": [["minutes", 1]]},
         {"on": {"_aj_serialized": "D", "value": "2026-01-02"}, "_aj_ruby2_keywords": ["on"]},
     ]
-    named = [("trap.run", 1), ("trap/run",), ("one", 1, 2), ("one", "unwanted"), (ACTIVE_JOB, 1)]
+    named = [("trap.run", 1), ("trap/run",), ("one", 1, 2), ("one", "unwanted")]
     unreadable = [
+        *(
+            json.dumps({"class": ACTIVE_JOB, "args": args}).encode()
+            for args in ([], [1], [{"job_class": "<b>"}])
+        ),
         b"{not json",
         b"\xff\x00",
         b"[]",
@@ -156,7 +165,7 @@ def refuse(app, job):
     assert [(event["args"], event["kwargs"]) for event in project.events("echo")] == [
         (tags, {}),
         ([1], {"to": "ada"}),
-        (["gid://shop/User/1", [{"a": 1}]], {"on": "2026-01-02"}),
+        (["gid://shop/User/1", [{"a": 1}], "2026-01-02T03:04:05Z", 60], {"on": "2026-01-02"}),
         ([], {}),
     ]
     failed = resque.failed()

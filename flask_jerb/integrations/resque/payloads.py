@@ -93,7 +93,8 @@ def _shown(payload: bytes) -> dict[str, Any]:
     """The job as it came, so that Retry can send it again; failing that, its text."""
     try:
         job = _read_job(payload)
-        if not _MARKUP.search(job["class"]):
+        # For ActiveJob's wrapper, resque-web prints the name inside, and raises if there is none.
+        if not _MARKUP.search(job["class"] + read_call(payload).name):
             return {**job, "args": job.get("args") or []}
     except DecodeError:
         pass
@@ -108,7 +109,8 @@ def _from_ruby(value: Any) -> Any:
         return value
     if value.keys() == {"_aj_globalid"}:
         return value["_aj_globalid"]
-    if value.keys() == {"_aj_serialized", "value"}:
+    # A time may come with its zone's name, and a duration with its parts.
+    if value.keys() - {"time_zone", "parts"} == {"_aj_serialized", "value"}:
         return value["value"]
     return _from_ruby_hash(value)
 

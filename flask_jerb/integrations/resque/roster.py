@@ -1,4 +1,4 @@
-"""This process among Resque's workers: one id, and one more for each further busy slot."""
+"""This process among Resque's workers: an id for each job that it has run at once."""
 
 from __future__ import annotations
 
@@ -30,6 +30,8 @@ class Roster:
         self._started = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S +0000}"
         #: The slot of each run, which is a job's id and start time, as last published.
         self._slots: dict[tuple[str, float], int] = {}
+        #: An id stays until the process leaves: resque-web raises if one goes while a page loads.
+        self._ids = 1
         self._next_update = self._next_beat = 0.0
         #: The id that counters and failures go under.
         self.id = self._id(0)
@@ -45,21 +47,21 @@ class Roster:
         slots = {run: slot for run, slot in self._slots.items() if run in runs}
         used = set(slots.values())
         free = (slot for slot in count() if slot not in used)
-        states = {slot: b"gone" for slot in self._slots.values() if slot not in used}
-        if 0 not in used:
-            states[0] = b"idle"
+        stale = range(self._ids) if beat else self._slots.values()
+        states = {slot: b"idle" for slot in stale if slot not in used}
         for run, entry in runs.items():
             if run not in slots:
                 slots[run] = next(free)
             if beat or run not in self._slots:
                 states[slots[run]] = write_working_on(entry.source, entry.payload, run[1])
+        self._ids = max(self._ids, len(slots))
         self._publish(states)
         self._slots, self._next_update = slots, now + _PACE
         if beat:
             self._next_beat = now + self._lease / 3
 
     def leave(self) -> None:
-        self._publish(dict.fromkeys((0, *self._slots.values()), b"gone"))
+        self._publish(dict.fromkeys(range(self._ids), b"gone"))
 
     def _publish(self, states: Mapping[int, bytes]) -> None:
         beat = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
