@@ -8,6 +8,7 @@ import pytest
 
 from tests.integrations.resque_support import ResqueSide
 from tests.support.proxy import Proxy
+from tests.support.redis_topologies import SentinelSet
 from tests.support.servers import Redis
 from tests.support.waiting import wait_until
 
@@ -110,6 +111,34 @@ def doomed():
         assert [failure["exception"] for failure in resque.failed()] == ["ValueError"]
         assert echoed(project) == [1, 2]
         assert "hunter2" not in worker.output
+
+
+@pytest.mark.stores("sqlite")
+@pytest.mark.timeout(200)
+def test_the_bridge_carries_on_through_a_sentinel_failover(project):
+    source = """
+@jerb.job
+def echo(value):
+    log("echo", value=value)
+    gate("go")
+"""
+    with SentinelSet(database=0) as servers, closing(ResqueSide(servers.primary)) as resque:
+        setting = resque.setting(url=servers.url)
+        project.write(source, JERB_RESQUE=setting, JERB_CONCURRENCY=2)
+        for number in range(6):
+            resque.push("echo", number)
+        worker = project.worker()
+        project.wait_for("echo", 2)
+        servers.wait_for_replica()
+        servers.primary.kill()
+        resque.close()
+        resque.redis = servers.replica.connect()
+        project.open("go")
+        # A Sentinel that was held up for two seconds does nothing for the next thirty.
+        wait_until(lambda: resque.stat("processed") == 6, 100)
+        assert echoed(project) == list(range(6))
+        assert (resque.backlog(), resque.failed()) == (0, [])
+        assert worker.stop() == 0
 
 
 @pytest.mark.stores("redis")

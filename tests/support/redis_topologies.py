@@ -1,11 +1,11 @@
 """Redis behind TLS, under Sentinel, and as a Cluster. Each is a context manager with a `url`."""
 
-import subprocess
 from contextlib import ExitStack
 from urllib.parse import quote
 
 import redis
 
+from .certificates import self_signed
 from .servers import Redis
 from .servers.base import HOST, free_port
 from .waiting import wait_until
@@ -35,17 +35,7 @@ class TlsRedis(GuardedRedis):
 
     def __init__(self):
         super().__init__()
-        self.certificate, self._key = self.directory / "cert.pem", self.directory / "key.pem"
-        subprocess.run(
-            [
-                *("openssl", "req", "-x509", "-nodes", "-days", "2", "-subj", "/CN=test"),
-                *("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1"),
-                *("-addext", f"subjectAltName=IP:{HOST}"),
-                *("-keyout", self._key, "-out", self.certificate),
-            ],
-            check=True,
-            capture_output=True,
-        )
+        self.certificate, self._key = self_signed(self.directory)
 
     @property
     def url(self):
@@ -95,10 +85,13 @@ class SentinelSet(_Group):
 
     service = "jobs"
 
+    def __init__(self, database=1):
+        self._database = database
+
     @property
     def url(self):
         return (
-            f"redis+sentinel://{_LOGIN}{HOST}:{self.sentinel.port}/{self.service}/1"
+            f"redis+sentinel://{_LOGIN}{HOST}:{self.sentinel.port}/{self.service}/{self._database}"
             f"?sentinel_password={SENTINEL_PASSWORD}"
         )
 

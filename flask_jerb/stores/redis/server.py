@@ -8,7 +8,7 @@ from typing import Any
 
 from redis import Redis
 from redis.cluster import RedisCluster
-from redis.connection import AbstractConnection
+from redis.connection import AbstractConnection, SSLConnection
 from redis.crc import key_slot
 from redis.exceptions import RedisClusterException, RedisError
 from redis.sentinel import MasterNotFoundError, SentinelConnectionPool
@@ -130,4 +130,5 @@ def _label(client: Client) -> str:
     if "path" in options:
         return f"unix://{options['path']}"
     host, port = options.get("host", "localhost"), options.get("port", 6379)
-    return f"redis://{host}:{port}/{options.get('db', 0)}"
+    scheme = "rediss" if issubclass(pool.connection_class, SSLConnection) else "redis"
+    return f"{scheme}://{host}:{port}/{options.get('db', 0)}"

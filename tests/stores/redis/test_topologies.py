@@ -137,6 +137,9 @@ def test_tls_with_a_password():
         assert_works(server.url)
         assert_refused(server.url.replace("s3cret", "s3cret-wrong"), "password")
         assert_refused(server.url.partition("?")[0], "certificate verify failed")
+        with server.connect() as client:
+            assert_works(client)
+            assert "rediss://" in RedisStore(client).describe()
 
 
 def test_the_store_carries_on_through_a_failover():
