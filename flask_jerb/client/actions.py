@@ -67,10 +67,11 @@ def for_one(runtime: Runtime, action: Action, given: object) -> bool:
 
 def remove(store: Store, records: Sequence[Record]) -> int:
     """Take finished records out of the store, with what points to them."""
-    losses.announce(store, records)
+    ties = family.ties(store, (record.id for record in records))
+    losses.announce(store, records, ties)
     refused = write(store, [guarded(record, delete=True) for record in records])
-    gone = [record.id for record in records if record.id not in refused]
-    family.unlink(store, family.links(store, gone))
+    gone = {record.id for record in records} - refused
+    family.untie(store, ties, gone)
     return len(gone)
 
 

@@ -2,35 +2,71 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from ..chunking import chunks
 from ..details import Details, read_details
 from ..errors import Fail
 from ..records import BATCH, FINISHED, MERGED, UNFINISHED, Record
-from ..stores import Query, Store, Swap
+from ..stores import Cell, Query, Store, Swap
 from .reading import pages, resolve
 
-# A cell in the group "needs:<parent>" is named for a child of that job or batch.
+# A cell in the group "needs:<id>" is named for a child of that job or batch, or for a member that
+# the job absorbed. A member's cell holds the id of its batch.
 _NEEDS = "needs:"
+_CHILD = "1"
+
+
+class Member(NamedTuple):
+    id: str
+    batch: str
+    #: The job that stands for it: itself, or the twin that absorbed it.
+    job: str
 
 
 def link(store: Store, pairs: Iterable[tuple[str, str]]) -> None:
     """Note each ``(parent, child)``, for retention and for cancelling."""
-    for chunk in chunks([Swap(_NEEDS + parent, child, None, "1") for parent, child in set(pairs)]):
-        store.swap_cells(chunk)
+    _swap(store, (Swap(_NEEDS + parent, child, None, _CHILD) for parent, child in pairs))
 
 
 def unlink(store: Store, pairs: Iterable[tuple[str, str]]) -> None:
-    for chunk in chunks([Swap(_NEEDS + parent, child, "1", None) for parent, child in set(pairs)]):
-        store.swap_cells(chunk)
+    _swap(store, (Swap(_NEEDS + parent, child, _CHILD, None) for parent, child in pairs))
 
 
 def links(store: Store, parents: Iterable[str]) -> list[tuple[str, str]]:
     """``(parent, child)`` for every child of these jobs and batches."""
-    groups = [_NEEDS + parent for parent in set(parents) if parent]
-    cells = (cell for chunk in chunks(groups) for cell in store.read_cells(chunk))
-    return [(cell.group.removeprefix(_NEEDS), cell.name) for cell in cells]
+    return [(_owner(tie), tie.name) for tie in ties(store, parents) if tie.value == _CHILD]
+
+
+def ties(store: Store, ids: Iterable[str]) -> list[Cell]:
+    groups = [_NEEDS + id for id in set(ids) if id]
+    return [cell for chunk in chunks(groups) for cell in store.read_cells(chunk)]
+
+
+def untie(store: Store, cells: Iterable[Cell], gone: Container[str]) -> None:
+    _swap(store, (Swap(*cell, None) for cell in cells if _owner(cell) in gone))
+
+
+def members_behind(records: Iterable[Record], cells: Iterable[Cell]) -> list[Member]:
+    """The members that end as these jobs do: themselves, and those that their ties name."""
+    own = [Member(record.id, record.batch, record.id) for record in records if record.batch]
+    return own + [Member(c.name, c.value, _owner(c)) for c in cells if c.value != _CHILD]
+
+
+def hand_over(store: Store, merging: Sequence[Record], twins: Mapping[str, str]) -> None:
+    """Tie the members behind each record to the twin that is about to absorb it."""
+    members = members_behind(merging, ties(store, twins))
+    _swap(store, (Swap(_NEEDS + twins[m.job], m.id, None, m.batch) for m in members))
+
+
+def _owner(tie: Cell) -> str:
+    return tie.group.removeprefix(_NEEDS)
+
+
+def _swap(store: Store, swaps: Iterable[Swap]) -> None:
+    for chunk in chunks(list(set(swaps))):
+        store.swap_cells(chunk)
 
 
 def member_ids(

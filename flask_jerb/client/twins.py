@@ -9,7 +9,7 @@ from ..details import Details, read_details, write_details
 from ..ids import new_token
 from ..policy import outcomes
 from ..records import CANCELLED, FINISHED, HELD, MERGED, RUNNING, Change, Record, apply, guarded
-from . import losses
+from . import family
 from .reading import update, write
 
 if TYPE_CHECKING:
@@ -88,12 +88,13 @@ def _merge(runtime: Runtime, refused: Mapping[str, tuple[Record, str]], now: flo
     for record, key in refused.values():
         if (twin := holders.get(key, record.id)) != record.id:
             calls.setdefault(twin, []).append(record)
-    # In this order, a crash between the two loses nothing.
+    # In this order, a crash between any two steps loses nothing.
+    twins = {call.id: twin for twin in calls for call in calls[twin]}
+    family.hand_over(runtime.store, [refused[id][0] for id in twins], twins)
     survivors = absorb(runtime, {twin: [call.due_at for call in calls[twin]] for twin in calls})
-    merges = [(call, twin) for twin in survivors for call in calls[twin]]
-    losses.note_twins(runtime.store, merges)
-    pointers = [
+    merges = [
         guarded(call, status=MERGED, at=now, details=write_details(Details(survivor=twin)))
-        for call, twin in merges
+        for twin in survivors
+        for call in calls[twin]
     ]
-    write(runtime.store, pointers)
+    write(runtime.store, merges)

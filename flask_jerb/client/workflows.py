@@ -163,10 +163,9 @@ def _parents(
         members = [store.find(Query([status], batch=id), 1, bodies=False) for status in telling]
         if all(members) or any(member.status in UNFINISHED for m in members for member in m):
             break
-    if must_succeed and losses.count(store, id):
-        yield Parent(id, None, must_succeed)
     yield from (Parent(member.id, member, must_succeed) for m in members for member in m)
     if MERGED in present:
-        merged = family.member_ids(store, id, [MERGED])
-        survivors = resolve(store, merged, bodies=False)
-        yield from (Parent(member, survivors.get(member), must_succeed) for member in merged)
+        survivors = resolve(store, family.member_ids(store, id, [MERGED]), bodies=False)
+        yield from (Parent(member, twin, must_succeed) for member, twin in survivors.items())
+    if must_succeed and losses.count(store, id):
+        yield Parent(id, None, must_succeed)

@@ -6,6 +6,7 @@ from itertools import count
 import pytest
 
 from flask_jerb import StoreUnavailable
+from flask_jerb.client import actions, family
 
 
 @pytest.fixture
@@ -45,19 +46,39 @@ def test_a_removal_that_is_cut_short_counts_the_member_once(jerb, divide, monkey
     assert divide.using(after_finished=batch).delay(2).status == "ready"
 
 
-def test_a_member_that_escaped_removal_and_succeeded_is_not_lost(jerb, monkeypatch):
-    work = jerb.job(name="work")(lambda: None)
+@pytest.mark.parametrize("absorbed", [False, True])
+def test_a_job_that_escaped_removal_and_succeeded_is_not_lost(jerb, divide, monkeypatch, absorbed):
+    twin = divide.delay(1) if absorbed else None
     with jerb.batch() as batch:
-        escaped, _ = batch.add(work), batch.add(work)
-    jerb.cancel(escaped.id)
-    jerb.drain()
+        member = batch.add(divide, 1)
+    id = (twin or member).id
+    jerb.cancel(id)
     with monkeypatch.context() as patch, pytest.raises(StoreUnavailable):
         cut_short(jerb.store, patch, 1)
         jerb.cleanup(0, status="cancelled")
-    jerb.run_now(escaped.id)
+    jerb.run_now(id)
     jerb.drain()
-    assert jerb.delete(escaped.id)
-    assert counts(batch) == {"succeeded": 2}
+    assert jerb.delete(id)
+    assert counts(batch) == {"succeeded": 1}
+
+
+def test_a_remover_with_an_old_record_hides_no_loss(jerb, divide, monkeypatch):
+    with jerb.batch() as batch:
+        member = batch.add(divide, 1)
+    jerb.drain()
+    old = jerb.store.get([member.id])
+    jerb.run_now(member.id)
+    jerb.cancel(member.id)
+    write = actions.write
+
+    def overtaken(store, changes):
+        monkeypatch.setattr(actions, "write", write)
+        assert actions.remove(store, old) == 0
+        return write(store, changes)
+
+    monkeypatch.setattr(actions, "write", overtaken)
+    assert jerb.delete(member.id)
+    assert counts(batch) == {"cancelled": 1}
 
 
 def test_losses_add_up(jerb, divide):
@@ -78,6 +99,21 @@ def test_a_member_ends_as_the_removed_twin_that_absorbed_it(jerb, divide, status
         jerb.drain()
     jerb.delete(twin.id)
     assert (batch.status, counts(batch)) == (status, {status: 2})
-    assert len(jerb.store.read_cells([f"twin:{twin.id}"])) == 2
-    jerb.cleanup(0)
-    assert jerb.store.read_cells([f"twin:{twin.id}"]) == []
+    child = divide.using(after=batch).delay(2)
+    assert child.status == ("ready" if status == "succeeded" else "cancelled")
+    assert family.ties(jerb.store, [twin.id]) == []
+
+
+def test_a_member_follows_its_twin_into_another(jerb, divide):
+    first = divide.delay(0)
+    with jerb.batch() as batch:
+        batch.add(divide, 0)
+        batch.add(divide, 1)
+    jerb.cancel(first.id)
+    second = divide.delay(0)
+    jerb.run_now(first.id)
+    assert first.refresh().id == second.id
+    jerb.drain(raise_errors=False)
+    assert counts(batch) == {"succeeded": 1, "failed": 1}
+    jerb.cleanup(0, status="failed")
+    assert counts(batch) == {"succeeded": 1, "cancelled": 1}
