@@ -4,7 +4,7 @@ from flask_jerb.records import Record
 
 from .faults import Fault
 from .run import run
-from .verdict import Run, Verdict
+from .verdict import Run, Verdict, read_runs
 from .workload import Accepted
 
 
@@ -36,3 +36,22 @@ def test_the_verdict_sees_lost_repeated_and_early_jobs():
         "Repeated",
         "Started",
     ]
+
+
+@pytest.mark.parametrize(
+    ("attempt", "claimed", "problem"),
+    [(1, 10, "One claim ran twice"), (2, 9, "Attempts miscounted"), (1, 17, "Claimed again")],
+)
+def test_no_fault_excuses_these_second_runs(attempt, claimed, problem):
+    job = {"id": "a", "name": "plain", "key": None, "parent": 0}
+    first = job | {"attempt": 1, "claimed": 10, "pid": 1}
+    second = job | {"attempt": attempt, "claimed": claimed, "pid": 2}
+    events = [
+        run | {"event": event, "at": start + taken}
+        for run, start in ((first, 10), (second, 17))
+        for event, taken in (("start", 0), ("end", 1))
+    ]
+    records = {"a": Record("a", "plain", "q", "succeeded", 0, 0, 0, 10)}
+    faults = [Fault("freeze past lease", 0, 16, frozenset([2]))]
+    verdict = Verdict([Accepted("a", "plain", 0)], records, read_runs(events), faults)
+    assert any(found.startswith(problem) for found in verdict.problems())

@@ -30,16 +30,14 @@ class Run:
 
 def read_runs(events):
     """Each job's runs."""
-    runs = {}
+    by_job, latest = defaultdict(list), {}
     for e in events:
         if e["event"] == "start":
             fields = [e[name] for name in ("id", "name", "attempt", "key", "claimed")]
-            runs[e["id"], e["claimed"]] = Run(*fields, {e["pid"], e["parent"]}, e["at"])
+            run = latest[e["id"], e["claimed"]] = Run(*fields, {e["pid"], e["parent"]}, e["at"])
+            by_job[run.id].append(run)
         else:
-            runs[e["id"], e["claimed"]].end = e["at"]
-    by_job = defaultdict(list)
-    for run in runs.values():
-        by_job[run.id].append(run)
+            latest[e["id"], e["claimed"]].end = e["at"]
     return dict(by_job)
 
 
@@ -74,8 +72,13 @@ class Verdict:
             if len(unexplained) > 1:
                 yield f"Repeated without a fault: {unexplained}"
         for id, runs in self._runs.items():
-            if runs[-1].attempt != (2 if runs[-1].name == "flaky" else 1):
-                yield f"Attempts miscounted: {id} ended on attempt {runs[-1].attempt}"
+            attempts = [run.attempt for run in runs]
+            if {attempts[-1], max(attempts)} != {2 if runs[-1].name == "flaky" else 1}:
+                yield f"Attempts miscounted: {id} ran as attempts {attempts}"
+            if len({run.claimed for run in runs}) < len(runs):
+                yield f"One claim ran twice: {runs}"
+            if any(run.claimed > (runs[-1].end or math.inf) for run in runs):
+                yield f"Claimed again after its last run: {runs}"
         yield from self._out_of_order()
         yield from self._over_limit()
         yield from self._over_rate()
