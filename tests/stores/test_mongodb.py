@@ -22,7 +22,7 @@ from flask_jerb.records import (
 )
 from flask_jerb.stores.base import DEADLINE, FORMAT_VERSION, Query, Swap
 from flask_jerb.stores.conformance.support import NOW, apply, change, claim, ids, job, stored, uid
-from flask_jerb.stores.mongodb import MongoStore, staging
+from flask_jerb.stores.mongodb import MongoStore, link, staging
 from tests.support.proxy import Proxy
 from tests.support.replica_set import only_on_request
 from tests.support.servers.base import HOST, free_port
@@ -236,6 +236,18 @@ def test_calls_read_little_of_a_large_collection(backend, store, rival, database
         for entry in profile
         if max(entry.get("keysExamined", 0), entry.get("docsExamined", 0)) > 40
     ] == []
+
+
+def test_each_part_of_a_large_insert_reads_only_itself(backend, store, database, monkeypatch):
+    monkeypatch.setattr(link, "_PART", 150)  # The planner tries each index for 101 matches.
+    database.command("profile", 2)
+    try:
+        store.insert([job(n) for n in range(600)])
+        store.clear()
+    finally:
+        database.command("profile", 0)
+    profile = database.system.profile.find({"ns": f"jerb.{backend.namespace}_jobs"})
+    assert max(entry.get("docsExamined", 0) for entry in profile) == 150
 
 
 def test_a_newer_format_is_refused(store, rival):

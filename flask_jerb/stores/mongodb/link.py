@@ -41,6 +41,11 @@ def guarded(guard: Doc, update: Doc) -> UpdateOne:
     return UpdateOne(guard, {**update, "$setOnInsert": {"_id": 0}}, upsert=True)
 
 
+def _index_for(match: Doc) -> str | None:
+    # Left to itself, the planner may scan a whole stage or status for a few ids.
+    return "_id_" if "_id" in match else None
+
+
 class Link:
     """A namespace's collections, with the store's options in place of the client's."""
 
@@ -96,14 +101,14 @@ class Link:
         with self.deadline():
             return self.jobs.distinct(field, match)
 
-    def update(self, match: Doc, update: Doc | list[Doc], **options: Any) -> int:
+    def update(self, match: Doc, update: Doc | list[Doc]) -> int:
         """Change the matching jobs, and count them. The driver never sends this twice."""
         with self.deadline():
-            return self.jobs.update_many(match, update, **options).matched_count
+            return self.jobs.update_many(match, update, hint=_index_for(match)).matched_count
 
     def delete(self, collection: Collection[Doc], match: Doc) -> None:
         with self.deadline():
-            collection.delete_many(match)
+            collection.delete_many(match, hint=_index_for(match))
 
     def in_parts(self, collection: Collection[Doc], match: Doc) -> Iterator[Doc]:
         """Filters that cover ``match`` in bounded parts. Each must be used up before the next."""

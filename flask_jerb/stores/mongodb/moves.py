@@ -88,7 +88,7 @@ def _take(link: Link, ids: Sequence[str], token: str, now: float) -> list[Record
     won = []
     for part in chunks(ids):
         among = {"_id": {"$in": part}}
-        if link.update({**among, "status": READY}, {"$set": claimed}, hint="_id_"):
+        if link.update({**among, "status": READY}, {"$set": claimed}):
             won += link.find(link.jobs, {**among, **claimed}, hint="_id_")
     return [to_record(doc) for doc in won]
 
@@ -105,7 +105,7 @@ def promote(link: Link, now: float, limit: int) -> Outlook:
     if limit > 0 and head and head[0]["due_at"] <= now:
         due = {**delayed, "due_at": {"$lte": now}}
         for part in chunks([doc["_id"] for doc in first(due, limit)]):
-            link.update({"_id": {"$in": part}, **due}, {"$set": {"status": READY}}, hint="_id_")
+            link.update({"_id": {"$in": part}, **due}, {"$set": {"status": READY}})
         head = first(delayed, 1)
     queues = set(link.distinct("queue", {"status": READY}))
     if queues:
