@@ -33,15 +33,19 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "stores(*kinds): run on these stores, or on 'all'")
+    config.addinivalue_line(
+        "markers", "stores(*kinds, on_request=None): on these or 'all', and one more if asked"
+    )
 
 
 def pytest_generate_tests(metafunc):
     if "store_kind" in metafunc.fixturenames:
+        asked = metafunc.config.getoption("stores") or ()
         if marker := metafunc.definition.get_closest_marker("stores"):
-            kinds = known_kinds(marker.args)
+            extra = [kind for kind in asked if kind == marker.kwargs.get("on_request")]
+            kinds = known_kinds([*marker.args, *extra])
         else:
-            kinds = metafunc.config.getoption("stores") or DEFAULT_KINDS
+            kinds = asked or DEFAULT_KINDS
         params = [
             pytest.param(kind, marks=[pytest.mark.xdist_group(kind)] if kind in HEAVY_KINDS else [])
             for kind in kinds

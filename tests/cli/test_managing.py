@@ -11,6 +11,7 @@ import pytest
 from flask import Flask
 
 from flask_jerb import Jerb
+from tests.support.project import close_app
 from tests.support.waiting import wait_until
 
 one_store = pytest.mark.stores("sqlite")
@@ -146,17 +147,18 @@ def test_text_stays_text_and_secrets_are_masked(app, jerb, work):
             assert text.replace("\n", "").isprintable()
 
 
-@pytest.mark.stores("redis")
+@pytest.mark.stores("redis", on_request="mongodb")
 def test_a_store_that_is_down_fails_each_command_without_its_password(own_backend):
     app = Flask("test")
-    app.config["JERB_URL"] = own_backend.config["JERB_URL"].replace("://", "://:hunter2@")
+    app.config["JERB_URL"] = own_backend.config["JERB_URL"].replace("://", "://ada:hunter2@")
     Jerb(app).job(name="work")(lambda: None)
     own_backend.server.kill()
     for words in ("status", "status --json", "jobs", "enqueue work", "retry --all", "pause a"):
         result = app.test_cli_runner().invoke(args=f"jerb {words}")
         assert (result.exit_code, type(result.exception)) == (1, SystemExit)
         assert "hunter2" not in result.output
-        assert "The store is down" in result.output or result.stderr.startswith("Error: ")
+        assert "The store is down" in result.output or "is unavailable" in result.stderr
+    close_app(app)
 
 
 @one_store

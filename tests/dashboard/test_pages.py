@@ -59,10 +59,10 @@ def test_secrets_are_masked_in_pages_and_json(client, jerb, shop):
     assert "ada cannot log in with '********'" in text
 
 
-@pytest.mark.stores("postgresql", "mariadb", "redis")
+@pytest.mark.stores("postgresql", "mariadb", "redis", on_request="mongodb")
 def test_says_that_the_store_is_down_without_its_password(own_backend, caplog):
     own_backend.server.kill()
-    url = re.sub(r"://(?:([^:@/]*)[^@/]*@)?", r"://\1:s3cret@", own_backend.url)
+    url = re.sub(r"://([^@/]*@)?", "://ada:s3cret@", own_backend.url)
     app = Flask("down")
     app.config["JERB_URL"] = url
     app.register_blueprint(Jerb(app).dashboard(authorize=lambda: True))

@@ -35,7 +35,7 @@ def echoed(project):
     return [event["args"] for event in project.events("echo")]
 
 
-@pytest.mark.stores("postgresql")
+@pytest.mark.stores("postgresql", on_request="mongodb")
 def test_jobs_run_with_retries_and_only_final_failures_are_listed(project, resque):
     source = """
 @jerb.job(retries=1, backoff=0.05)

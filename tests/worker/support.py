@@ -11,8 +11,8 @@ from tests.support.backends import SERVER_TYPES
 from tests.support.processes import is_alive
 from tests.support.waiting import wait_until
 
-#: For behaviour in which the store plays no part.
-any_store = pytest.mark.stores("redis")
+#: For behaviour in which the store plays little part.
+any_store = pytest.mark.stores("redis", on_request="mongodb")
 #: SQLite has no server to stop, to stand in front of, or to keep another time.
 with_server = pytest.mark.usefixtures("needs_server")
 

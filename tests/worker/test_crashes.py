@@ -37,7 +37,7 @@ def test_a_supervisor_hands_jobs_back_without_waiting_for_the_lease(project):
     project.wait_for("start", 2)
 
 
-@pytest.mark.stores("sqlite", "redis")
+@pytest.mark.stores("sqlite", "redis", on_request="mongodb")
 def test_only_the_job_that_kills_its_process_fails(project):
     app = write(
         project,

@@ -181,6 +181,7 @@ def test_the_probe_and_systemd_hear_from_a_busy_worker_but_not_a_frozen_one(proj
 
 
 @any_store
+@pytest.mark.timeout(900)  # An emulated MongoDB takes minutes.
 def test_memory_levels_off(project):
     source = """
         import psutil
@@ -209,7 +210,7 @@ def test_memory_levels_off(project):
         with app.jerb.batch() as batch:
             for _ in range(count):
                 batch.add(job)
-        return app.megabytes.delay().wait(100)
+        return app.megabytes.delay().wait(800)
 
     warm = after(app.small, 5000)
     assert after(app.small, 30_000) < warm + 10

@@ -120,7 +120,7 @@ def test_a_timeout_replaces_a_process_that_is_stuck(project, how):
         assert other.attempt == 1
 
 
-@pytest.mark.stores("sqlite")
+@pytest.mark.stores("sqlite", on_request="mongodb")
 def test_no_retry_overlaps_a_body_that_catches_everything(project):
     app = write(project, STUBBORN)
     jobs = [app.stubborn.using(retries=1, backoff=0).delay(f"catches {n}") for n in range(2)]

@@ -275,7 +275,7 @@ def test_a_composite_key_is_read_at_commit(test_site):
     assert job.wait() == ("ada", "F")
 
 
-@pytest.mark.stores("redis")
+@pytest.mark.stores("redis", on_request="mongodb")
 def test_a_store_that_is_down_at_commit_names_the_jobs(make_site, own_backend):
     site = make_site(**own_backend.config)
     with site.app.app_context():
