@@ -209,6 +209,7 @@ def test_calls_read_little_of_a_large_collection(backend, store, rival, database
         for n in range(800)
     ]
     rare = {"queue": "rare", "name": "rare", "batch": uid(2), "watched": True, "at": 1.0}
+    bulk += [job(n, FAILED, batch=uid(3)) for n in range(800, 900)]
     store.insert([*bulk, job(900, SUCCEEDED, **rare), job(901, queue="rare", priority=-1)])
     database.command("profile", 2)
     try:
@@ -218,7 +219,7 @@ def test_calls_read_little_of_a_large_collection(backend, store, rival, database
         rival.insert([job(902, key="5"), job(903)])
         rival.holders(["7"])
         rival.waiting({"w": 3})
-        assert rival.find(Query(UNFINISHED, batch=uid(2)), 1) == []
+        assert rival.find(Query(UNFINISHED, batch=uid(3)), 1) == []
         for filters in (
             *({}, {"queue": "default"}, {"name": "job"}, {"batch": uid(1)}),
             *({field: rare[field]} for field in ("queue", "name", "batch", "watched")),

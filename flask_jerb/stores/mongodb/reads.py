@@ -90,7 +90,8 @@ def _missed_a_member(link: Link, query: Query) -> bool:
     """Check an empty answer that would say that a batch has finished."""
     if not query.batch or query.cursor or not set(query.statuses) >= set(UNFINISHED):
         return False
-    return bool(link.find(link.jobs, _filters(query), {"_id": 1}, limit=1, hint="members"))
+    index = "unfinished" if set(query.statuses) == set(UNFINISHED) else "members"
+    return bool(link.find(link.jobs, _filters(query), {"_id": 1}, limit=1, hint=index))
 
 
 def waiting(link: Link, limits: Mapping[str, int]) -> list[Record]:

@@ -7,7 +7,7 @@ from typing import Final
 from msgspec.structs import asdict
 from pymongo import IndexModel
 
-from ...records import DELAYED, READY, Record
+from ...records import DELAYED, READY, UNFINISHED, Record
 from .link import Doc
 
 #: The status of a document that is not a record, yet or any more. Its ``stage`` says why.
@@ -35,8 +35,9 @@ INDEXES: Final = [
     _index("watched", "watched", "status", "at", "_id", only={"watched": True}),
     _index("batch", "batch", "status", "at", "_id", only={"batch": SOME_TEXT}),
     # A scan is no snapshot: it misses a record that moves to a range that it has passed.
-    # In this index a record never moves, so it can be trusted to say that a batch has finished.
+    # In these two a record never moves, so they can be trusted to say that a batch has finished.
     _index("members", "batch", only={"batch": SOME_TEXT}),
+    _index("unfinished", "batch", only={"batch": SOME_TEXT, "status": {"$in": UNFINISHED}}),
     _index("staged", "stage", only={"stage": SOME_TEXT}),
     IndexModel("key", name="key", unique=True, partialFilterExpression={"key": SOME_TEXT}),
 ]
