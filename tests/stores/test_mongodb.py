@@ -192,6 +192,14 @@ def test_a_claimer_that_loses_the_race_takes_the_next_records(store, rival, comm
     assert ids(claim(store, 3)) == [uid(2), uid(3), uid(4)]
 
 
+@pytest.mark.parametrize("statuses", [UNFINISHED, (*UNFINISHED, SUCCEEDED)])
+def test_a_member_that_the_scan_missed_is_found(store, rival, commands, statuses):
+    store.insert([member := job(0, FAILED, batch=uid(9))])
+    commands.reset({2: lambda: apply(rival, change(member, status=READY))})
+    assert ids(store.find(Query(statuses, batch=uid(9)), 1)) == [uid(0)]
+    assert commands.sent[1]["hint"] == "batch"  # The scan came before the move.
+
+
 def test_a_lost_reply_never_claims_twice(backend, store):
     store.insert([job(n) for n in range(4)])
     with Proxy(backend.server) as proxy, closing(MongoStore(proxy.url, store.namespace)) as cut:
