@@ -15,10 +15,10 @@ test: .venv/.dev
 	$(BIN)/python -m pytest -n 4 $(ARGS)
 
 test-mongodb: .venv/.dev
-	JERB_REQUIRE_STORES=1 $(BIN)/python -m pytest --stores=mongodb $(ARGS)
+	$(BIN)/python -m pytest --no-skips --stores=mongodb $(ARGS)
 
 test-libraries: .venv/.libraries
-	$(BIN)/python -m pytest tests/libraries $(ARGS)
+	$(BIN)/python -m pytest --no-skips tests/libraries $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check

@@ -15,6 +15,7 @@ emulator=""
 [[ $(uname -m) == x86_64 ]] || emulator="qemu-x86_64 -cpu max -L /usr/x86_64-linux-gnu"
 
 missing_packages() {
+    has git || echo git
     has make || echo make
     python3 -c 'import ensurepip' 2>/dev/null || echo python3-venv
     compgen -G '/usr/lib/postgresql/*/bin/postgres' >/dev/null || echo postgresql

@@ -4,7 +4,6 @@ import argparse
 import functools
 import os
 import sys
-from collections import Counter
 from contextlib import ExitStack, closing
 
 import pytest
@@ -16,6 +15,7 @@ from tests.support.project import Project, close_app
 from tests.support.servers import MissingServer
 from tests.support.sites import folder, make_site, site, test_site, write_site  # noqa: F401
 
+pytest_plugins = ["tests.support.skips"]
 #: These tests need heavy libraries, and run only when they are named: `make test-libraries`.
 collect_ignore = ["libraries"]
 #: --quick deselects the tests that use these fixtures, which exist to run other processes.
@@ -48,6 +48,7 @@ def pytest_configure(config):
     config.addinivalue_line(
         "markers", "stores(*kinds, on_request=None): on these or 'all', and one more if asked"
     )
+    config.addinivalue_line("markers", "with_server: not on SQLite, which has no server")
     config.addinivalue_line("markers", "slow: left out by --quick, whatever fixtures it uses")
 
 
@@ -70,6 +71,9 @@ def pytest_generate_tests(metafunc):
             kinds = known_kinds([*marker.args, *extra])
         else:
             kinds = asked or DEFAULT_KINDS
+        if metafunc.definition.get_closest_marker("with_server"):
+            # If only SQLite was asked for, these are deselected like any test of another store.
+            kinds = [kind for kind in dict.fromkeys(kinds + DEFAULT_KINDS) if SERVER_TYPES[kind]]
         params = [
             pytest.param(kind, marks=[pytest.mark.xdist_group(kind)] if kind in HEAVY_KINDS else [])
             for kind in kinds
@@ -95,20 +99,10 @@ def pytest_runtest_call():
     try:
         return (yield)
     except MissingServer as missing:
-        if os.environ.get("JERB_REQUIRE_STORES") == "1":
-            raise
         pytest.skip(str(missing))
 
 
 pytest_runtest_setup = pytest_runtest_call
-
-
-def pytest_terminal_summary(terminalreporter):
-    skipped = terminalreporter.stats.get("skipped", [])
-    reasons = Counter(report.longrepr[2].removeprefix("Skipped: ") for report in skipped)
-    for reason, count in reasons.items():
-        if reason.startswith(MissingServer.PREFIX):
-            terminalreporter.write_line(f"{reason}. Tests skipped: {count}.", yellow=True)
 
 
 @pytest.fixture(scope="session")

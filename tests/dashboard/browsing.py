@@ -1,6 +1,5 @@
 """One Chromium for all tests of the dashboard, which is served under a proxy's prefix."""
 
-import os
 import shutil
 import threading
 
@@ -28,8 +27,7 @@ OFFLINE = [
 def browser():
     path = shutil.which("chromium") or shutil.which("chromium-browser")
     if path is None:
-        missing = pytest.fail if os.environ.get("JERB_REQUIRE_STORES") == "1" else pytest.skip
-        missing("chromium is not on PATH")
+        pytest.skip("Not installed: Chromium (apt-get install chromium)")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=OFFLINE)
 

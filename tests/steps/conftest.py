@@ -5,6 +5,18 @@ from flask_sqlalchemy import SQLAlchemy
 from flask_jerb import Jerb
 from tests.support.project import close_app
 
+NOT_SQL = ("redis", "mongodb")
+
+
+def pytest_collection_modifyitems(items):
+    """Only a SQL store can be beside the data, but pytest combines every pair of parameters."""
+
+    def is_possible(item):
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        return params.get("bank") != "beside the data" or params["store_kind"] not in NOT_SQL
+
+    items[:] = filter(is_possible, items)
+
 
 class Bank:
     """An app with one table, and jobs that are kept in its database or somewhere else."""
@@ -44,9 +56,7 @@ class Bank:
 def bank(request, backend, tmp_path):
     """On a SQL server, the data is on that server. "Elsewhere" then means a SQLite file."""
     config, database = dict(backend.config), backend.url
-    if backend.kind in ("redis", "mongodb"):
-        if request.param == "beside the data":
-            pytest.skip("Only a SQL store can be in the app's database.")
+    if backend.kind in NOT_SQL:
         database = f"sqlite:///{tmp_path / 'data.db'}"
     elif request.param == "elsewhere":
         config["JERB_URL"] = f"sqlite:///{tmp_path / 'other-jobs.db'}"

@@ -3,12 +3,17 @@ from contextlib import ExitStack, closing
 import pytest
 
 from flask_jerb.records import STATUSES
-from flask_jerb.stores.base import PAUSED, Query, Swap
+from flask_jerb.stores.additions import FAIR_LISTS
+from flask_jerb.stores.base import PAUSED, Query, Round, Swap
 from flask_jerb.stores.conformance import StoreConformance
 from flask_jerb.stores.conformance.lifecycle import assert_empty, consume_wakeups
-from flask_jerb.stores.conformance.support import PATIENCE, claim, ids, job, race, stored, uid
+from flask_jerb.stores.conformance.support import NOW, PATIENCE, claim, ids, job, race, stored, uid
 from flask_jerb.stores.sql import SQLStore
 from flask_jerb.stores.urls import open_store
+from tests.support.backends import ALL_KINDS
+
+CLAIM_FROM_LISTS = [kind for kind in ALL_KINDS if kind != "mongodb"]
+DIVIDE_TURNS = ["redis"]
 
 
 @pytest.fixture
@@ -28,6 +33,19 @@ class TestBuiltInStores(StoreConformance):
         store = connect()
         store.setup()
         return store
+
+    @pytest.mark.stores(*CLAIM_FROM_LISTS)
+    def test_claims_from_lists_take_each_share(self, store):
+        super().test_claims_from_lists_take_each_share(store)
+
+    @pytest.mark.stores(*DIVIDE_TURNS)
+    def test_turns_go_round_the_lists_with_a_prefix(self, store):
+        super().test_turns_go_round_the_lists_with_a_prefix(store)
+
+    def test_each_optional_way_to_claim_is_tested_where_it_exists(self, store, store_kind):
+        assert store.claims_from_lists == (store_kind in CLAIM_FROM_LISTS)
+        reply = store.exchange_in_turns([], Round("default", 0, FAIR_LISTS, "", 1), "t", NOW)
+        assert (reply is not None) == (store_kind in DIVIDE_TURNS)
 
     def test_namespaces_do_not_see_each_other(self, store, connect):
         other = connect("_b")
@@ -62,6 +80,10 @@ class TestBuiltInStores(StoreConformance):
 
 
 class TestInMemory(StoreConformance):
+    # No other process can reach this store, and it does not divide turns.
+    test_parent_and_child_work_after_a_fork = None
+    test_turns_go_round_the_lists_with_a_prefix = None
+
     @pytest.fixture
     def store(self):
         with closing(SQLStore("sqlite://")) as store:

@@ -13,6 +13,7 @@ from flask_jerb.stores.sql import connections as sql_connections
 from flask_jerb.stores.urls import open_store
 from tests.support.backends import SERVER_TYPES, Backend
 from tests.support.project import Project
+from tests.support.replica_set import only_on_request
 from tests.support.servers import Mongo, Redis
 from tests.support.waiting import wait_until
 
@@ -126,7 +127,7 @@ def test_waiting_for_work_does_not_take_the_last_connection(limited, store):
     assert store.count() == []
 
 
-@pytest.mark.stores("postgresql", on_request="redis")
+@pytest.mark.stores("postgresql", "redis")
 def test_a_starved_worker_process_says_why_and_needs_only_one_connection(limited, tmp_path):
     config = {"JERB_URL": limited.url, "JERB_NAMESPACE": limited.name}
     with closing(Project(tmp_path, config)) as project:
@@ -171,7 +172,8 @@ def test_a_redis_that_crashes_during_the_handshake_is_not_said_to_be_full(tmp_pa
             store.count()
 
 
-@pytest.mark.stores(on_request="mongodb")
+@only_on_request
+@pytest.mark.stores("mongodb")
 def test_mongodb_errors_name_the_connection_limit(store_kind):
     with Mongo("--maxConns", "5") as server, ExitStack() as stack:
         with pytest.raises(StoreUnavailable, match="maxIncomingConnections"):

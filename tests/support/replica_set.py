@@ -9,9 +9,9 @@ from .servers import Mongo
 from .servers.base import HOST
 from .waiting import wait_until
 
-only_on_request = pytest.mark.skipif(
-    "config.getoption('stores') != ('mongodb',)",
-    reason="starts MongoDB servers of its own; run with --stores=mongodb",
+only_on_request = pytest.mark.only_if(
+    lambda config: config.getoption("stores") == ("mongodb",),
+    reason="They start MongoDB servers of their own, and run in `make test-mongodb`.",
 )
 
 

@@ -14,7 +14,7 @@ from tests.support.waiting import wait_until
 #: For behaviour in which the store plays little part.
 any_store = pytest.mark.stores("redis", on_request="mongodb")
 #: SQLite has no server to stop, to stand in front of, or to keep another time.
-with_server = pytest.mark.usefixtures("needs_server")
+with_server = pytest.mark.with_server
 
 #: `hold(name)` runs until the test opens the gate of that name.
 HOLD = """

@@ -35,6 +35,9 @@ def store(url, patience_with_emulation):
 @only_on_request
 class TestOneNode(StoreConformance):
     many = 150  # The standalone server gets the thousands.
+    # MongoDB has neither of these optional ways to claim.
+    test_claims_from_lists_take_each_share = None
+    test_turns_go_round_the_lists_with_a_prefix = None
 
 
 def test_only_new_work_ends_a_wait_and_a_burst_ends_one(store):
