@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-import select
+import selectors
 import socket
 import threading
 import time
@@ -90,7 +90,7 @@ class ServerConnection:
     def __init__(self, raw: Any, descriptor: int) -> None:
         self.raw = raw
         self.cursor = raw.cursor()
-        self.socket = socket.socket(fileno=os.dup(descriptor))
+        self.socket = socket.socket(fileno=socket.dup(descriptor))
         #: How many seconds the current statement has waited for an answer.
         self.waited = 0.0
         self.deadline = DEADLINE
@@ -107,9 +107,14 @@ class ServerConnection:
         return int(self.cursor.rowcount)
 
     def readable(self, timeout: float) -> bool:
-        poll = select.poll()
-        poll.register(self.socket, select.POLLIN)
-        return bool(poll.poll(timeout * 1000))
+        return self.wait_for(selectors.EVENT_READ, timeout)
+
+    def wait_for(self, events: int, timeout: float | None = None) -> bool:
+        """Wait until the socket is ready for one of the events, and return whether it is."""
+        # Windows has no poll(). Elsewhere, select() fails in a process with many open files.
+        with getattr(selectors, "PollSelector", selectors.SelectSelector)() as selector:
+            selector.register(self.socket, events)
+            return bool(selector.select(timeout))
 
 
 def _close(pid: int, raw: Any, own_socket: socket.socket) -> None:

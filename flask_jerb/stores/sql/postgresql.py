@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import select
+import selectors
 import socket
 import zlib
 from collections.abc import Mapping, Sequence
@@ -157,9 +157,7 @@ class Psycopg3Connection(PostgresConnection):
             pq.send_query_prepared(name.encode(), values)
         pq.pipeline_sync()
         while pq.flush():
-            poll = select.poll()
-            poll.register(self.socket, select.POLLIN | select.POLLOUT)
-            poll.poll()
+            self.wait_for(selectors.EVENT_READ | selectors.EVENT_WRITE)
             pq.consume_input()
         results = []
         # libpq returns a result and then None for each statement, and finally one result that
