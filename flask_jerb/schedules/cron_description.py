@@ -64,7 +64,7 @@ def _at(values: Sequence[int], unit: str, larger_unit: str) -> str:
 
 
 def _days(days: Sequence[Day]) -> str:
-    plain = [day.number for day in days if day.number > 0 and not day.nearest_weekday]
+    plain = [day.number for day in days if day.is_plain]
     phrases = [f"day{'s' * (len(plain) > 1)} {_listed(plain)}"] if plain else []
     for number, nearest_weekday in days:
         if number == 0:

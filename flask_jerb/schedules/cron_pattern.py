@@ -1,12 +1,17 @@
-"""Finds the wall-clock times that a cron expression matches. Time zones play no part here."""
+"""Finds the wall-clock times that a cron expression matches. Time zones play no part here.
+
+croniter does the search. But it knows no year after 2099, and it lacks or cannot combine some of
+the days that are written with ``L``, ``W`` or ``#``. So it searches without the years and without
+such days. If its match has a wrong year or day, the search resumes at the nearest right one.
+"""
 
 from __future__ import annotations
 
 import re
-from bisect import bisect_left, bisect_right
 from calendar import SATURDAY, SUNDAY, monthrange
-from collections.abc import Iterator, Sequence
-from datetime import MAXYEAR, MINYEAR, datetime
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
+from datetime import datetime, timedelta
 from functools import lru_cache
 
 from ..errors import ConfigError
@@ -16,65 +21,74 @@ from .cron_syntax import EVERY, FIRST_YEAR, LAST, Day, Fields
 
 # Every date falls on every weekday within this many years, even the 29th of February.
 _SEARCH_YEARS = 50
+_SECOND, _DAY = timedelta(seconds=1), timedelta(days=1)
 
 
 class Pattern:
     """A parsed expression. Instances are cached and shared, so they must not be changed."""
 
-    __slots__ = ("every_hour", "fields", "repeats")
+    __slots__ = ("_croniter", "_plain_days", "every_hour", "fields", "repeats")
 
     def __init__(self, fields: Fields) -> None:
+        # Importing croniter runs a subprocess, which an app without cron schedules should not do.
+        from croniter import croniter  # type: ignore[import-untyped]
+
         self.fields = fields
         self.every_hour = len(fields.hours) == 24
         #: Whether the expression gives an interval, such as every hour, and not times of day.
         self.repeats = self.every_hour or fields.minutes_repeat
+        self._plain_days = all(day.is_plain for day in fields.days) and all(
+            weekday.nth == EVERY for weekday in fields.weekdays
+        )
+        days = weekdays = "*"
+        if self._plain_days:
+            days = _as_field([day.number for day in fields.days], 31)
+            weekdays = _as_field([weekday.number for weekday in fields.weekdays], 7)
+        self._croniter = croniter(
+            f"{_as_field(fields.minutes, 60)} {_as_field(fields.hours, 24)} {days} "
+            f"{_as_field(fields.months, 12)} {weekdays} {_as_field(fields.seconds, 60)}",
+            day_or=fields.either_day,
+            max_years_between_matches=_SEARCH_YEARS,
+        )
 
     def seek(self, wall: datetime, forward: bool) -> datetime | None:
         """Return the nearest match strictly after or before a naive time in whole seconds."""
-        origin = wall.timetuple()[:6]
-        found = (match for match in self._matches((), origin, forward) if match != origin)
-        if (match := next(found, None)) is None:
-            return None
-        year, month, day, hour, minute, second = match
-        return datetime(year, month, day, hour, minute, second)
-
-    def _matches(
-        self, chosen: tuple[int, ...], origin: tuple[int, ...], forward: bool
-    ) -> Iterator[tuple[int, ...]]:
-        """Yield the matches in order, starting at ``origin``.
-
-        Each level of recursion adds one field to ``chosen``, from the year down to the second.
-        """
-        if (depth := len(chosen)) == len(origin):
-            yield chosen
-            return
-        values = self._next_values(chosen, origin[0])
-        # The origin bounds this field only if all the larger fields equal those of the origin.
-        if chosen == origin[:depth]:
-            if forward:
-                values = values[bisect_left(values, origin[depth]) :]
+        # A croniter keeps its position, so threads cannot share one.
+        search = copy(self._croniter)
+        matches: Callable[..., Iterator[datetime]] = search.all_next if forward else search.all_prev
+        years = self.fields.years or range(wall.year - _SEARCH_YEARS, wall.year + _SEARCH_YEARS + 1)
+        while match := next(matches(datetime, start_time=wall), None):
+            if match.year not in years:
+                if (year := _nearest(years, match.year, forward)) is None:
+                    break
+                resume = datetime(year, 1, 1) if forward else datetime(year, 12, 31)
+            elif self._plain_days:
+                return match
             else:
-                values = values[: bisect_right(values, origin[depth])]
-        for value in values if forward else reversed(values):
-            yield from self._matches((*chosen, value), origin, forward)
-
-    def _next_values(self, chosen: tuple[int, ...], near_year: int) -> Sequence[int]:
-        fields = self.fields
-        match chosen:
-            case ():
-                first, last = near_year - _SEARCH_YEARS, near_year + _SEARCH_YEARS
-                return fields.years or range(max(first, MINYEAR), min(last, MAXYEAR) + 1)
-            case (_,):
-                return fields.months
-            case (year, month):
-                return _days_in_month(self, *monthrange(year, month))
-        return (fields.hours, fields.minutes, fields.seconds)[len(chosen) - 3]
+                first_weekday, length = monthrange(match.year, match.month)
+                days = _days_in_month(self.fields, first_weekday, length)
+                if match.day in days:
+                    return match
+                # If this month has no more of the days, go on with the day just outside it.
+                day = _nearest(days, match.day, forward) or (length + 1 if forward else 0)
+                resume = datetime(match.year, match.month, 1) + (day - 1) * _DAY
+            wall = resume - _SECOND if forward else resume + _DAY
+        return None
 
 
-@lru_cache(maxsize=16384)
-def _days_in_month(pattern: Pattern, first_weekday: int, length: int) -> list[int]:
+def _as_field(values: Sequence[int], size: int) -> str:
+    """Write the values as a field for croniter. ``size`` is how many values the field has."""
+    return "*" if len(values) == size else ",".join(map(str, values))
+
+
+def _nearest(values: Iterable[int], start: int, forward: bool) -> int | None:
+    if forward:
+        return min((value for value in values if value > start), default=None)
+    return max((value for value in values if value < start), default=None)
+
+
+def _days_in_month(fields: Fields, first_weekday: int, length: int) -> set[int]:
     """Return the days that match. As in ``calendar``, ``first_weekday`` is 0 for Monday."""
-    fields = pattern.fields
     by_day = {_resolve(day, first_weekday, length) for day in fields.days} - {0}
     by_weekday: set[int] = set()
     for number, nth in fields.weekdays:
@@ -82,7 +96,7 @@ def _days_in_month(pattern: Pattern, first_weekday: int, length: int) -> list[in
         if nth != EVERY:
             days = days[-1:] if nth == LAST else days[nth - 1 : nth]
         by_weekday.update(days)
-    return sorted(by_day | by_weekday if fields.either_day else by_day & by_weekday)
+    return by_day | by_weekday if fields.either_day else by_day & by_weekday
 
 
 def _resolve(day: Day, first_weekday: int, length: int) -> int:

@@ -1,8 +1,14 @@
-"""Reads a cron expression, in any dialect, into the values that each field allows."""
+"""Reads a cron expression, in any dialect, into the values that each field allows.
+
+croniter expands the ranges and steps. Each item is checked here first, because croniter's errors
+do not name the field, and because it accepts ``R``, a random value on which workers would disagree.
+Weekdays depend on the dialect, and years go beyond croniter's, so those two are expanded here.
+"""
 
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from ..config.parsing import nearest, wrong
@@ -40,6 +46,10 @@ class Day(NamedTuple):
     number: int
     #: Whether the day was written with ``W``, which means the nearest day from Monday to Friday.
     nearest_weekday: bool = False
+
+    @property
+    def is_plain(self) -> bool:
+        return self.number > 0 and not self.nearest_weekday
 
 
 class Weekday(NamedTuple):
@@ -96,21 +106,6 @@ class _Field(NamedTuple):
             raise wrong(f"a step in the {self.name}", f"1 to {size}", step)
         return first, last, step
 
-    def read(self, text: str) -> tuple[int, ...]:
-        return tuple(sorted({value for item in text.split(",") for value in self._values(item)}))
-
-    def _values(self, item: str) -> list[int]:
-        first, last, step = self.span(item)
-        start = self.low if first is None else first
-        if last is None:
-            last = self.high if step or first is None else start
-        if start <= last:
-            return [*range(start, last + 1, step or 1)]
-        if self is _YEAR:
-            raise wrong("a range of years", "in ascending order", item)
-        # A range such as 22-2 runs past the end of the field and starts again.
-        return [*range(start, self.high + 1), *range(self.low, last + 1)][::step]
-
 
 _SECOND = _Field("second", 0, 59)
 _MINUTE = _Field("minute", 0, 59)
@@ -118,6 +113,7 @@ _HOUR = _Field("hour", 0, 23)
 _DAY = _Field("day of the month", 1, 31)
 _MONTH = _Field("month", 1, 12, MONTHS)
 _YEAR = _Field("year", FIRST_YEAR, LAST_YEAR)
+_CRONITER_ORDER = (_MINUTE, _HOUR, _DAY, _MONTH, "weekday", _SECOND)
 
 
 def normalise(expression: object) -> str:
@@ -160,16 +156,46 @@ def read(parts: list[str], dialect: str) -> Fields:
     if either_day and (days == ALL_DAYS or weekdays == ALL_WEEKDAYS):
         days, weekdays, either_day = ALL_DAYS, ALL_WEEKDAYS, False
     return Fields(
-        _SECOND.read(second),
-        _MINUTE.read(minute),
-        _HOUR.read(hour),
+        _expand(_SECOND, second),
+        _expand(_MINUTE, minute),
+        _expand(_HOUR, hour),
         days,
-        _MONTH.read(month),
+        _expand(_MONTH, month),
         weekdays,
-        () if year == "*" else _YEAR.read(year),
+        () if year == "*" else _read_years(year),
         either_day,
         minutes_repeat="*" in minute or "/" in minute,
     )
+
+
+# Thousands of different expressions are usually made of the same few fields.
+@lru_cache(maxsize=1024)
+def _expand(field: _Field, text: str) -> tuple[int, ...]:
+    """Return the values of a list of numbers, names, ranges and steps."""
+    from croniter import croniter  # type: ignore[import-untyped]
+
+    items = []
+    for first, last, step in map(field.span, text.split(",")):
+        if first is not None and first == last:
+            items.append(str(first))  # croniter would read 9-9 as the whole day.
+        else:
+            span = "*" if first is None else str(first) if last is None else f"{first}-{last}"
+            items.append(f"{span}/{step}" if step else span)
+    line = " ".join(",".join(items) if other is field else "*" for other in _CRONITER_ORDER)
+    values = croniter.expand(line)[0][_CRONITER_ORDER.index(field)]
+    return tuple(range(field.low, field.high + 1) if "*" in values else values)
+
+
+def _read_years(text: str) -> tuple[int, ...]:
+    years: set[int] = set()
+    for item in text.split(","):
+        first, last, step = _YEAR.span(item)
+        start = first or FIRST_YEAR
+        end = last or (LAST_YEAR if step or not first else start)
+        if end < start:
+            raise wrong("a range of years", "in ascending order", item)
+        years.update(range(start, end + 1, step or 1))
+    return tuple(sorted(years))
 
 
 def _read_days(text: str) -> tuple[Day, ...]:
@@ -182,7 +208,7 @@ def _read_days(text: str) -> tuple[Day, ...]:
         elif item.endswith("W"):
             days.add(Day(_DAY.number(item[:-1]), nearest_weekday=True))
         else:
-            days.update(map(Day, _DAY.read(item)))
+            days.update(map(Day, _expand(_DAY, item)))
     return ALL_DAYS if days.issuperset(ALL_DAYS) else tuple(sorted(days))
 
 

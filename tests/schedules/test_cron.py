@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from datetime import UTC, datetime, timedelta, timezone
 from zoneinfo import ZoneInfo
 
@@ -94,6 +96,9 @@ def test_days(expression, dialect, days):
         ("0 23/2 * * *", None, "23:00 23:00"),
         ("59/5 * * * *", None, "12:59 13:59"),
         ("0 22-4/3 * * *", None, "22:00 01:00 04:00 22:00"),
+        ("0 14-14 * * *", None, "14:00 14:00"),
+        ("0 14-14/2,0-0 * * *", None, "14:00 00:00 14:00"),
+        ("5,* 12 * * *", None, "12:01 12:02"),
     ],
 )
 def test_steps(expression, dialect, times):
@@ -143,6 +148,52 @@ def test_a_year_bounds_the_schedule():
     assert Cron("0 0 0 1 1 * 2199").next_after(at(FRIDAY)) == at("2199-01-01")
     assert Cron("0 0 0 1 1 * 2199").previous_before(at(FRIDAY)) is None
     assert Cron("@daily", "Asia/Tokyo").next_after(datetime.max.replace(tzinfo=UTC)) is None
+
+
+@pytest.mark.parametrize(
+    ("field", "years"),
+    [
+        ("2098-2101", "2098 2099 2100 2101"),
+        ("2030,2150", "2030 2150"),
+        ("2090/50", "2090 2140 2190"),
+        ("*/100", "2070 2170"),
+    ],
+)
+def test_years(field, years):
+    cron = Cron(f"0 0 0 L 2 * {field}")
+    assert slots(cron, FRIDAY, len(years.split()), "%Y") == years.split()
+    assert [f"{slot:%Y}" for slot in cron.latest(at(FRIDAY), at("2300-01-01"), 9)] == years.split()
+
+
+def test_a_search_is_not_disturbed_by_another_that_interrupts_it():
+    cron = Cron("0 9 * * *")
+
+    def search_elsewhere(frame, event, argument):
+        """Act as another thread would, before every function call of the first search."""
+        cron.next_after(at("2040-01-01"))
+
+    tracer = sys.gettrace()
+    sys.settrace(search_elsewhere)
+    try:
+        found = cron.next_after(at(FRIDAY))
+    finally:
+        sys.settrace(tracer)
+    assert found == at("2027-01-02 09:00")
+
+
+def test_croniter_is_imported_only_for_a_cron_expression(tmp_path):
+    program = """
+import sys, flask, flask_jerb
+jerb = flask_jerb.Jerb(flask.Flask("shop", instance_path=sys.argv[1]))
+@jerb.every(60)
+def poll(): ...
+print("croniter" in sys.modules)
+@jerb.cron("@daily")
+def purge(): ...
+print("croniter" in sys.modules)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program, tmp_path], text=True)
+    assert printed.split() == ["False", "True"]
 
 
 def test_rare_dates_are_found():

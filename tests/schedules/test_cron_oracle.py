@@ -92,6 +92,17 @@ def test_slots_across_a_clock_change(name, day, minute, hour):
     ]
 
 
+@pytest.mark.parametrize("step", [1, 2, 5, 7, 24])
+def test_every_range_of_hours(step):
+    midnight = datetime(2027, 1, 1, tzinfo=UTC)
+    for first in (0, 1, 9, 22, 23):
+        for last in range(24):
+            hours = [(first + n) % 24 for n in range(0, (last - first) % 24 + 1, step)]
+            cron = Cron(f"30 {first}-{last}/{step} * * *")
+            found = cron.latest(midnight, midnight + timedelta(days=1), 24)
+            assert [slot.hour for slot in found] == sorted(hours), cron.expression
+
+
 def last_day(day):
     return monthrange(day.year, day.month)[1]
 
@@ -107,6 +118,8 @@ DAYS = st.one_of(
         lambda field: (field[0], lambda day: day.day in field[1])
     ),
     st.just(("L", lambda day: day.day == last_day(day))),
+    st.sampled_from([3, 29]).map(lambda n: (f"L-{n}", lambda day: day.day == last_day(day) - n)),
+    st.just(("1,15W", lambda day: day.day in (1, nearest_working_day(day, 15)))),
     st.sampled_from([("1W", 1), ("15W", 15), ("LW", 31)]).map(
         lambda w: (w[0], lambda day: day.day == nearest_working_day(day, w[1]))
     ),
