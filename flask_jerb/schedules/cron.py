@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,6 +17,9 @@ from . import cron_description, cron_syntax
 from .cron_pattern import Pattern, compile_pattern
 
 _SECOND = timedelta(seconds=1)
+_ZONE_VARIABLE = re.compile(r"^(CRON_)?TZ=", re.IGNORECASE)
+# People take these for time zones too, as in +02:00, GMT+2, PST and CEST.
+_OFFSET_OR_ABBREVIATION = re.compile(r"[+-]\d\d:?\d\d|(UTC|GMT)[+-].+|([A-Z]|[ACEW]E)[SD]T")
 
 
 @dataclass(frozen=True, slots=True, init=False)
@@ -62,7 +66,8 @@ class Cron:
         try:
             pattern = compile_pattern(text, dialect)
         except ConfigError as error:
-            raise ConfigError(f"Cannot use the cron expression {show(text)}: {error}") from None
+            cause = _misplaced_zone(expression) or error
+            raise ConfigError(f"Cannot use the cron expression {show(text)}: {cause}") from None
         object.__setattr__(self, "expression", text)
         object.__setattr__(self, "timezone", zone.key)
         object.__setattr__(self, "dialect", dialect)
@@ -180,6 +185,32 @@ def _read_dialect(dialect: object) -> str | None:
     if as_word(dialect) not in cron_syntax.DIALECTS:
         raise wrong("A cron dialect", "'crontab', 'quartz' or 'spring'", dialect)
     return as_word(dialect)
+
+
+def _misplaced_zone(expression: str) -> str | None:
+    """Return what to write instead, if an invalid expression starts or ends with a time zone."""
+    # Make one word of "TZ = UTC", and of "America/New York".
+    text = re.sub(r"(?i)(/[a-z]+) (?=[a-z])", r"\1_", re.sub(r"\s*=\s*", "=", expression))
+    if len(words := text.split()) < 2:
+        return None
+    for word, others in ((words[0], words[1:]), (words[-1], words[:-1])):
+        name, rest = _ZONE_VARIABLE.sub("", word).strip("\"'()[]"), " ".join(others)
+        # In "0 9 * * WET", the last word is a mistyped weekday, although a zone has that name.
+        is_extra = len(others) >= 5 or rest.startswith("@")
+        if _ZONE_VARIABLE.match(word) or (is_extra and _looks_like_zone(name)):
+            advice = f"a time zone cannot be part of it. Write {show(rest)}, and give the zone as"
+            try:
+                return f"{advice} timezone={read_zone(name).key!r}."
+            except ConfigError as unknown:
+                return f"{advice} timezone=. {unknown}"
+    return None
+
+
+def _looks_like_zone(word: str) -> bool:
+    # Only the area is compared, so that a zone with a mistyped city is recognised too.
+    areas = {name.partition("/")[0] for name in _zone_names()}
+    area = word.lower().partition("/")[0]
+    return area in areas or bool(_OFFSET_OR_ABBREVIATION.fullmatch(word.upper()))
 
 
 @cache

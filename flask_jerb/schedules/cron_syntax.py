@@ -127,8 +127,6 @@ def normalise(expression: object) -> str:
 
 def split(expression: str) -> list[str]:
     """Return the five, six or seven fields of a normalised expression."""
-    if expression.startswith(("TZ=", "CRON_TZ=")):
-        raise ConfigError("give the time zone apart from it, as timezone=.")
     if expression.startswith("@every"):
         raise ConfigError("there is no @every. Use a step: */5 * * * * is every 5 minutes.")
     if (shorthand := f"@{expression.lower()}") in _ALIASES:

@@ -257,7 +257,6 @@ def test_a_wrong_expression_is_refused_with_its_cause(expression, cause):
 @pytest.mark.parametrize(
     ("expression", "advice"),
     [
-        ("CRON_TZ=Europe/Berlin 0 9 * * *", "as timezone="),
         ("@every 5m", "Use a step"),
         ("Daily", "Did you mean '@daily'"),
         ("*****", "1 field. .*spaces between"),
@@ -267,6 +266,40 @@ def test_a_wrong_expression_is_refused_with_its_cause(expression, cause):
 )
 def test_syntax_from_another_scheduler_gets_advice(expression, advice):
     with pytest.raises(ConfigError, match=advice):
+        Cron(expression)
+
+
+@pytest.mark.parametrize("fields", ["15 8 * * *", "0 15 8 ? * MON", "0 0 0 1 1 * 2031", "@daily"])
+@pytest.mark.parametrize(
+    ("line", "zone"),
+    [
+        ("{} Europe/Lisbon", "Europe/Lisbon"),
+        ("europe/lisbon {}", "Europe/Lisbon"),
+        ("{} America/Port-au-Prince", "America/Port-au-Prince"),
+        ("{} America/New York", "America/New_York"),
+        ("{} (UTC)", "UTC"),
+        ("CRON_TZ=Asia/Tokyo {}", "Asia/Tokyo"),
+        ('tz = "Asia/Tokyo"\n{}', "Asia/Tokyo"),
+        ("{} TZ=Etc/GMT-2", "Etc/GMT-2"),
+    ],
+)
+def test_a_zone_in_the_expression_is_refused_with_what_to_write(line, zone, fields):
+    with pytest.raises(ConfigError) as caught:
+        Cron(line.format(fields))
+    assert str(caught.value).endswith(f"Write '{fields}', and give the zone as timezone='{zone}'.")
+
+
+@pytest.mark.parametrize("zone", ["Europe/Lisbom", "PST", "cest", "UTC+2", "-05:00", "TZ=Mars"])
+def test_an_unknown_zone_in_the_expression_is_named_too(zone):
+    with pytest.raises(ConfigError, match=r"Write '15 8 \* \* \*'.* timezone=. Unknown time zone"):
+        Cron(f"15 8 * * * {zone}")
+
+
+@pytest.mark.parametrize(
+    "expression", ["0 9 * * WET", "0 0 9 * * MON/FRI", "0 0 9 * * LAST", "0 0 9 * * 1 -8"]
+)
+def test_a_wrong_weekday_is_not_taken_for_a_zone(expression):
+    with pytest.raises(ConfigError, match="the weekday must be"):
         Cron(expression)
 
 
