@@ -14,6 +14,8 @@ from flask_jerb import Jerb
 from tests.support.project import close_app
 from tests.support.waiting import wait_until
 
+from .commands import every_command
+
 one_store = pytest.mark.stores("sqlite")
 UNKNOWN = "01900000-0000-7000-8000-000000000000"
 
@@ -147,15 +149,27 @@ def test_text_stays_text_and_secrets_are_masked(app, jerb, work):
             assert text.replace("\n", "").isprintable()
 
 
+#: The arguments that a command needs before it turns to the store.
+ARGUMENTS = {
+    **dict.fromkeys(["show", "logs", "retry", "cancel", "delete"], UNKNOWN),
+    **dict.fromkeys(["enqueue", "emit", "pause", "resume", "enable", "disable", "fire"], "work"),
+}
+
+
 @pytest.mark.stores("redis", on_request="mongodb")
 def test_a_store_that_is_down_fails_each_command_without_its_password(own_backend):
     app = Flask("test")
     app.config["JERB_URL"] = own_backend.config["JERB_URL"].replace("://", "://ada:hunter2@")
-    Jerb(app).job(name="work")(lambda: None)
+    Jerb(app).cron("@daily", name="work")(lambda: None)
     own_backend.server.kill()
-    for words in ("status", "status --json", "jobs", "enqueue work", "retry --all", "pause a"):
+    lines = [
+        f"{path} {ARGUMENTS.get(command.name, '')}"
+        for path, command in every_command().items()
+        if path not in ("worker", "dev")  # These wait for the store.
+    ]
+    for words in (*lines, "status --json", "retry --all"):
         result = app.test_cli_runner().invoke(args=f"jerb {words}")
-        assert (result.exit_code, type(result.exception)) == (1, SystemExit)
+        assert (result.exit_code, type(result.exception)) == (1, SystemExit), words
         assert "hunter2" not in result.output
         assert "The store is down" in result.output or "is unavailable" in result.stderr
     close_app(app)

@@ -106,7 +106,7 @@ def test_listings(jerb, state):
     for given in ({}, {"exception": "ZeroDivisionError"}, {"id": ids}):
         page = listing.page(state, search.read_filter(**given))
         assert [TEXT in record.payload for record in page.records] == [True] * JOBS
-    assert all(group["example"] for group in failure_groups.groups(state))
+    assert [bool(group["example"]) for group in failure_groups.groups(state)] == [True] * JOBS
 
 
 def test_a_listed_job_that_is_removed_before_its_bodies_are_read_says_so(jerb, echo):

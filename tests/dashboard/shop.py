@@ -3,14 +3,36 @@
 from types import SimpleNamespace
 
 import msgspec
+from flask import Flask
 
+from flask_jerb import Jerb
 from flask_jerb.core.fleet import PoolInfo, WorkerInfo
 from flask_jerb.ids import new_id
 from flask_jerb.records import Record
 from flask_jerb.stores import cells
 from flask_jerb.stores.cells import WORKERS
 
-PAGES = ("", "jobs", "failures", "queues", "types", "schedules", "workers")
+
+def _readable_paths():
+    """The rule of each GET route that takes no argument other than a job's id."""
+    app = Flask(__name__, static_folder=None)
+    app.register_blueprint(Jerb().dashboard())
+    return [
+        rule.rule.removeprefix("/")
+        for rule in app.url_map.iter_rules()
+        if "GET" in rule.methods and rule.arguments <= {"id"} and rule.rule != "/find"
+    ]
+
+
+# The paths come from the routes, so that a new one is tested too. "find" only redirects.
+_PATHS = _readable_paths()
+_OF_THE_STORE = [path for path in _PATHS if "<id>" not in path]
+API = [path for path in _OF_THE_STORE if path.startswith(("api/", "metrics"))]
+PAGES = [path for path in _OF_THE_STORE if path not in API]
+
+
+def paths_of(job):
+    return [path.replace("<id>", job.id) for path in _PATHS if "<id>" in path]
 
 
 def define_jobs(jerb):

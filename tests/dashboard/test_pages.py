@@ -10,9 +10,8 @@ from flask_jerb.monitoring import bulk, selections
 from tests.support.project import close_app
 from tests.support.waiting import wait_until
 
-from .shop import PAGES, put_jobs, put_worker
+from .shop import API, PAGES, paths_of, put_jobs, put_worker
 
-API = ("api/jobs", "api/failures", "api/queues", "api/metrics", "api/health", "metrics")
 MARKUP = "<img src=x onerror='a()'>\"{{7*7}}"
 
 
@@ -50,13 +49,14 @@ def test_markup_and_terminal_escapes_stay_text(client, jerb, shop, state):
     assert "Paused the queue. Jobs" in read(client, "queues?done=pause&row=made+up")
 
 
-def test_secrets_are_masked_in_pages_and_json(client, jerb, shop):
+def test_secrets_are_masked_in_pages_and_json(client, jerb, shop, state):
     options = {"auth": {"token": "s3cret-b"}, "url": "postgres://ada:s3cret-c@db/shop"}
     failed = shop.log_in.using(meta={"api_key": "s3cret-d"}).delay("ada", "s3cret-a", options)
     done = shop.echo.delay({"access_token": "s3cret-e", "scope": "visible"})
     jerb.drain(raise_errors=False)
-    jobs = [f"{api}jobs/{job.id}" for job in (failed, done) for api in ("", "api/")]
-    text = read(client, *PAGES, *API, *jobs)
+    jerb.schedule("nightly", "@daily", shop.log_in, args=["ada", "s3cret-f"])
+    put_worker(state)
+    text = read(client, *PAGES, *API, *paths_of(failed), *paths_of(done))
     assert "s3cret" not in text
     assert "visible" in text
     assert "ada cannot log in with '********'" in text

@@ -43,7 +43,9 @@ def test_a_secret_argument_is_masked_in_errors_however_it_is_spelt_or_cut(jerb, 
 
     job = leak.delay(secret)
     jerb.drain(raise_errors=False)
-    assert "zq" not in json.dumps(detail(state, job))
+    shown = detail(state, job)
+    assert MASK in shown["errors"][0]["message"]
+    assert "zq" not in json.dumps(shown)
 
 
 @one_store

@@ -325,15 +325,18 @@ def test_an_error_in_recording_cannot_be_handled_as_the_steps_own(jerb, monkeypa
 
 @on_sqlite
 def test_a_cancelled_job_records_no_more_steps(jerb):
+    went_on = []
+
     @jerb.job
     def flow():
         current_job.step("a", int)
         current_job.step("b", jerb.cancel, current_job.id)
-        pytest.fail("The job went on.")
+        went_on.append(True)
 
     job = flow.delay()
     jerb.drain()
     assert job.refresh().status == "cancelled" and [step.name for step in job.steps] == ["a"]
+    assert not went_on
 
 
 @on_sqlite

@@ -72,6 +72,8 @@ def test_a_suspended_job_holds_only_its_unique_key(jerb):
 @on_sqlite
 @pytest.mark.parametrize("where", ["job", "middleware", "another error", "finally"])
 def test_a_suspension_cannot_be_undone(jerb, where):
+    ran = []
+
     @jerb.middleware
     def swallow(job):
         with contextlib.suppress(BaseException if where == "middleware" else ()):
@@ -85,14 +87,14 @@ def test_a_suspension_cannot_be_undone(jerb, where):
             if where == "another error":
                 raise ValueError from None
             if where == "finally":
-                current_job.step("clean up", pytest.fail, "A step ran after the suspension.")
+                current_job.step("clean up", ran.append, "clean up")
             if where == "middleware":
                 raise
         return "done"
 
     job = flow.delay()
     jerb.drain()
-    assert (job.refresh().status, job.errors) == ("blocked", [])
+    assert (job.refresh().status, job.errors, ran) == ("blocked", [], [])
     assert job.reason == "Waits for the event 'go'"
 
 

@@ -1,8 +1,11 @@
+import re
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import pytest
 
 from flask_jerb.records import STATUSES
+from flask_jerb.stores import conformance
 from flask_jerb.stores.additions import FAIR_LISTS
 from flask_jerb.stores.base import PAUSED, Query, Round, Swap
 from flask_jerb.stores.conformance import StoreConformance
@@ -22,6 +25,13 @@ def connect(backend, tmp_path, patience_with_emulation):
         yield lambda suffix="": stack.enter_context(
             closing(open_store(backend.url, backend.namespace + suffix, str(tmp_path)))
         )
+
+
+def test_every_conformance_test_is_inherited():
+    modules = Path(conformance.__file__).parent.glob("*.py")
+    written = [name for path in modules for name in re.findall(r"def (test_\w+)", path.read_text())]
+    # Lists are compared, because two tests with one name would hide each other.
+    assert sorted(written) == [name for name in dir(StoreConformance) if name.startswith("test_")]
 
 
 @pytest.mark.stores("all")

@@ -51,6 +51,7 @@ def reaches(job, status, timeout=60):
 
 
 def all_gone(processes):
+    assert processes, "No process was found, so there is none to wait for."
     wait_until(lambda: not any(map(is_alive, processes)), what="the processes to end")
 
 

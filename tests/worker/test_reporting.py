@@ -109,6 +109,7 @@ def test_an_outcome_whose_reply_was_lost_is_reported_once(project, fail):
         receipt = exchange(changes, *rest)
         if changes and not lost:
             lost.append(True)
+            log("lost")
             raise StoreUnavailable("the reply was lost")
         return receipt
 
@@ -116,6 +117,7 @@ def test_an_outcome_whose_reply_was_lost_is_reported_once(project, fail):
     """
     job = write(project, WORK + RECEIVERS + lossy).work.delay(False, fail)
     project.burst()
+    assert len(project.events("lost")) == 1
     assert [e["status"] for e in project.events("signal")] == [job.refresh().status]
 
 

@@ -96,9 +96,9 @@ def test_each_attempt_starts_clean(project):
     """)
     with app.app.app_context():
         app.db.create_all()
-    app.messy.delay()
-    tidy = app.tidy.delay()
+    messy, tidy = app.messy.delay(), app.tidy.delay()
     project.burst("--concurrency", "1")
+    assert "no such table: missing" in messy.refresh().reason
     assert tidy.wait(0) == (None, {}, None, 0)
     assert [event["job"] for event in project.events("teardown")] == ["messy", "tidy"]
 

@@ -44,6 +44,9 @@ class ChangeTests:
             {"status": FAILED},
             {"watched": False},
         ]
+        # A new field needs an edit above. These are the guard, and fields with tests of their own.
+        others = {"id", "was", "claim", "delete", "started_at", "payload", "queue", "priority"}
+        assert others.union(*edits) == set(Change.__struct_fields__)
         records = [
             job(n, BLOCKED, watched=True, started_at=5.5, **dict.fromkeys(texts, f"old {n}"))
             for n in range(len(edits))

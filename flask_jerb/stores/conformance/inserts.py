@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from msgspec.structs import replace
+from msgspec.structs import fields, replace
 
 from ...records import BLOCKED, FAILED, MAX_REASON, RUNNING, STATUSES, SUCCEEDED, Record
 from ..base import Query, Store
@@ -36,6 +36,9 @@ class InsertTests:
             )
             for number, text in enumerate(NAMES)
         ]
+        # A field that was always at its default would come back without having been stored.
+        for field in fields(Record):
+            assert any(getattr(r, field.name) != field.default for r in records), field.name
         records.insert(0, job(1, payload=""))
         assert store.insert(records) == {}
         assert by_id(store.get([*ids(records), uid(2)])) == records
