@@ -23,6 +23,7 @@ missing_packages() {
     has mariadbd || echo mariadb-server
     has redis-server || echo redis-server
     has redis-sentinel || echo redis-sentinel
+    has openssl || echo openssl
     has chromium || echo chromium
     has node || echo nodejs
     has npm || echo npm
