@@ -72,8 +72,8 @@ def pytest_generate_tests(metafunc):
         else:
             kinds = asked or DEFAULT_KINDS
         if metafunc.definition.get_closest_marker("with_server"):
-            # If only SQLite was asked for, these are deselected like any test of another store.
-            kinds = [kind for kind in dict.fromkeys(kinds + DEFAULT_KINDS) if SERVER_TYPES[kind]]
+            # A test needs one parameter. Redis is deselected if only SQLite was asked for.
+            kinds = [kind for kind in kinds if SERVER_TYPES[kind]] or ["redis"]
         params = [
             pytest.param(kind, marks=[pytest.mark.xdist_group(kind)] if kind in HEAVY_KINDS else [])
             for kind in kinds
