@@ -7,6 +7,7 @@ because dropping it could weaken the connection or lead to another database.
 from __future__ import annotations
 
 import inspect
+import os
 import re
 import ssl
 from collections.abc import Mapping
@@ -19,11 +20,12 @@ from ...log import quote
 Options = dict[str, Any]
 
 #: Hints for other clients' pools and statement caches. The store detects a pooler, reconnects and
-#: chooses its character set by itself.
+#: chooses its character set and time zone by itself.
 _WITHOUT_EFFECT: Final = frozenset(
     {"pgbouncer", "supa", "workaround", "connection_limit", "pool_timeout", "reconnect"}
     | {"statement_cache_size", "prepared_statement_cache_size", "prepare_threshold"}
     | {"uselibpqcompat", "encoding", "use_pure"}
+    | {"autoreconnect", "useunicode", "characterencoding", "servertimezone"}
 )
 #: The spellings of each TLS mode, under libpq's name for it.
 _MODES: Final = {
@@ -38,6 +40,13 @@ _MODES: Final = {
     "verify-full": ("verify-identity", "strict", "true", "1", '{"rejectunauthorized":true}'),
 }
 _MODE_OPTIONS: Final = ("sslmode", "ssl_mode", "sslaccept", "ssl", "tls")
+#: Connector/J's switches, with the mode that each asks for when it is on and when it is off.
+#: Connector/J itself may go on without TLS despite ``useSSL=true``, which few people expect.
+_MODE_SWITCHES: Final = {
+    "usessl": {True: "require", False: "disable"},
+    "requiressl": {True: "require"},
+    "verifyservercertificate": {True: "verify-ca"},
+}
 _MYSQLCLIENT_MODES: Final = dict(
     zip(
         _MODES,
@@ -54,7 +63,8 @@ _MYSQLCLIENT_OPTIONS: Final = frozenset(
 
 
 def is_security_option(name: str) -> bool:
-    return name.lower().startswith(("ssl", "tls", "channel_binding", "gssenc", "require_auth"))
+    prefixes = ("ssl", "tls", "channel_binding", "gssenc", "require_auth", *_MODE_SWITCHES)
+    return name.lower().startswith(prefixes)
 
 
 def translate(given: Mapping[str, Any], driver: str) -> tuple[Options, Options]:
@@ -80,12 +90,31 @@ def _refusal(name: str, driver: str) -> ConfigError:
     )
 
 
+def _values(value: object) -> list[str]:
+    """Return an option's values in one spelling. It has several if the URL repeats it."""
+    values = value if isinstance(value, tuple) else (value,)
+    return [str(each).lower().replace("_", "-").replace(" ", "") for each in values]
+
+
+def _take_switch(options: Options, name: str) -> bool:
+    values = set(_values(options.pop(name)))
+    if values <= {"true", "1", "yes", "on"}:
+        return True
+    if values <= {"false", "0", "no", "off", "none"}:
+        return False
+    raise ConfigError(f"The connection option {name!r} must be either true or false.")
+
+
 def _take_mode(options: Options) -> str | None:
     """Remove the options that name a TLS mode, and return the strictest of their modes."""
     modes = []
+    for name, meanings in _MODE_SWITCHES.items():
+        if name in options and (mode := meanings.get(_take_switch(options, name))):
+            modes.append(mode)
     for name in _MODE_OPTIONS:
-        if isinstance(options.get(name), str | bool):
-            text = str(options.pop(name)).lower().replace("_", "-").replace(" ", "")
+        if not isinstance(options.get(name), str | bool | tuple):
+            continue
+        for text in _values(options.pop(name)):
             found = [mode for mode, others in _MODES.items() if text in (mode, *others)]
             if not found:
                 raise ConfigError(
@@ -96,12 +125,7 @@ def _take_mode(options: Options) -> str | None:
 
 
 def _for_libpq(options: Options, driver: str) -> Options:
-    in_own_words = options.get("sslmode") in _MODES
-    if mode := _take_mode(options):
-        options["sslmode"] = mode
-        # Other clients verify against the system's authorities, and libpq does so only if told.
-        if mode == "verify-full" and not in_own_words:
-            options.setdefault("sslrootcert", "system")
+    _libpq_tls(options)
     if path := options.pop("unix_sock", None):
         # pg8000 names the socket's file, and libpq its folder and port.
         options["host"], _, port = path.partition("/.s.PGSQL.")
@@ -121,10 +145,34 @@ def _for_libpq(options: Options, driver: str) -> Options:
     return {}
 
 
+def _libpq_tls(options: Options) -> None:
+    """Rewrite the TLS options as libpq's ``sslmode`` and ``sslrootcert``."""
+    # In a URL, libpq reads ssl=true as sslmode=require. The bool is asyncpg's, and does verify.
+    if options.get("ssl") is not True and set(_values(options.get("ssl"))) == {"true"}:
+        options["ssl"] = "require"
+    in_own_words = "verify-full" in _values(options.get("sslmode"))
+    if mode := _take_mode(options):
+        options["sslmode"] = mode
+        # Other clients verify against the system's authorities, and libpq does so only if told.
+        if mode == "verify-full" and not in_own_words:
+            options.setdefault("sslrootcert", "system")
+    if options.get("sslrootcert") == "system":
+        # Anyone can get a certificate from a public authority, so the name must be checked too.
+        options["sslmode"] = "verify-full"
+        # The OpenSSL in psycopg's binary wheels does not know where this system keeps its
+        # authorities, but Python's does. A folder cannot be passed on, so if the environment names
+        # one, OpenSSL is left to read it.
+        if not os.environ.get("SSL_CERT_DIR"):
+            options["sslrootcert"] = ssl.get_default_verify_paths().cafile or "system"
+
+
 def _for_mysql(options: Options, driver: str) -> Options:
     for alias in ("socket", "socketpath"):
         if alias in options:
             options["unix_socket"] = options.pop(alias)
+    # The drivers always fetch the server's public key when they need it, and cannot be told not to.
+    if _values(options.get("allowpublickeyretrieval")) == ["true"]:
+        del options["allowpublickeyretrieval"]
     arguments = _mysql_tls(options, driver)
     known = _MYSQLCLIENT_OPTIONS
     if driver == "pymysql":
@@ -143,17 +191,17 @@ def _mysql_tls(options: Options, driver: str) -> Options:
     names = ("ca", "capath", "cert", "key", "cipher")
     files = {name: value for name in names if (value := options.pop(f"ssl_{name}", None))}
     flags = {
-        name: str(options.pop(f"ssl_{name}")).lower() not in ("false", "0", "no", "off", "none")
+        name: _take_switch(options, f"ssl_{name}")
         for name in ("disabled", "verify_cert", "verify_identity", "check_hostname")
         if f"ssl_{name}" in options
     }
     has_authority = "ca" in files or "capath" in files
     mode = _take_mode(options)
-    if flags.get("verify_identity"):
+    checks_name = flags.get("verify_identity", flags.get("check_hostname"))
+    if checks_name:
         mode = "verify-full"
     elif mode is None and has_authority:
-        checks_name = flags.get("verify_identity", flags.get("check_hostname", True))
-        mode = "verify-full" if checks_name and driver == "pymysql" else "verify-ca"
+        mode = "verify-full" if checks_name is None and driver == "pymysql" else "verify-ca"
     elif mode != "verify-full" and (flags.get("verify_cert") or has_authority):
         mode = "verify-ca"
     elif mode is None:

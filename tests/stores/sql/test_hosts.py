@@ -3,6 +3,7 @@
 import shutil
 import sqlite3
 import ssl
+import subprocess
 from contextlib import closing
 
 import pytest
@@ -14,6 +15,7 @@ from flask_jerb.errors import ConfigError, StoreUnavailable
 from flask_jerb.stores.sql import SQLStore
 from tests.support.certificates import self_signed
 from tests.support.servers import MariaDB, PgBouncer, Postgres
+from tests.support.servers.base import HOST
 
 TEXT = "Zoë 🙂 100%s"
 
@@ -120,8 +122,8 @@ def test_an_option_that_cannot_be_honoured_is_named(scheme, option):
     assert "s3cret" not in str(caught.value)
 
 
-def connects(url):
-    with closing(SQLStore(url)) as store:
+def connects(url_or_engine):
+    with closing(SQLStore(url_or_engine)) as store:
         try:
             return store.now() > 0
         except StoreUnavailable:
@@ -131,13 +133,26 @@ def connects(url):
 @pytest.mark.stores("postgresql", "mariadb")
 def test_a_url_that_requires_tls_never_connects_without_it(backend):
     assert connects(f"{backend.url}?ssl-mode=PREFERRED")
-    for option in ("ssl-mode=REQUIRED", "sslaccept=strict", "ssl=true"):
-        assert not connects(f"{backend.url}?{option}")
+    for option in (
+        *("ssl-mode=REQUIRED", "sslaccept=strict", "ssl=true", "requireSSL=true"),
+        *("useSSL=true&verifyServerCertificate=false", "sslmode=require&sslmode=disable"),
+    ):
+        assert not connects(f"{backend.url}?{option}"), option
+    assert connects(f"{backend.url}?useSSL=false&requireSSL=false")
+
+
+@pytest.mark.parametrize(
+    "option", ["useSSL=ture", "ssl_disabled=flase", "allowPublicKeyRetrieval=false"]
+)
+def test_a_switch_that_is_mistyped_or_cannot_be_turned_off_is_refused(option):
+    with pytest.raises(ConfigError, match=option.partition("=")[0].lower()):
+        SQLStore(f"mysql://127.0.0.1:1/app?{option}")
 
 
 @pytest.mark.stores("postgresql")
-def test_jerb_url_takes_over_the_tls_options_of_the_apps_engine(app, backend):
-    shop(app, backend.url, connect_args={"sslmode": "require"})
+@pytest.mark.parametrize("options", [{"sslmode": "require"}, {"requiressl": "1"}])
+def test_jerb_url_takes_over_the_tls_options_of_the_apps_engine(app, backend, options):
+    shop(app, backend.url, connect_args=options)
     with pytest.raises(StoreUnavailable, match="SSL"):
         app.extensions["jerb"].now()
 
@@ -149,12 +164,17 @@ def certificate_for(server):
     return files
 
 
-@pytest.mark.stores("postgresql")
-@pytest.mark.usefixtures("store_kind")
-def test_the_postgresql_urls_of_hosts():
+def postgres_with_tls():
     server = Postgres()
     certificate, key = certificate_for(server)
     server.extra_args += ("--ssl=on", f"--ssl_cert_file={certificate}", f"--ssl_key_file={key}")
+    return server, certificate
+
+
+@pytest.mark.stores("postgresql")
+@pytest.mark.usefixtures("store_kind")
+def test_the_postgresql_urls_of_hosts():
+    server, certificate = postgres_with_tls()
     server.extra_args += (f"--unix_socket_directories={server.directory}",)
     with server:
         with server.connect() as connection:
@@ -170,12 +190,49 @@ def test_the_postgresql_urls_of_hosts():
             "sslmode=require&supa=base-pooler.x",
             "pgbouncer=true&connection_limit=1&schema=public",
             "sslmode=no-verify",
+            "ssl=true",
+            "ssl=True&sslmode=require&sslmode=require",
             f"sslmode=verify-full&sslrootcert={certificate}",
         ):
             assert connects(f"{url}?{query}"), query
-        assert not connects(f"{url}?sslaccept=strict")
+        for query in ("sslaccept=strict", "sslrootcert=system", "ssl=true&sslmode=verify-full"):
+            assert not connects(f"{url}?{query}"), query
+        # An engine whose driver Jerb cannot use has its arguments translated, and True verifies.
+        other_driver = url.replace("postgres:", "postgresql+pg8000:", 1)
+        assert connects(sa.create_engine(other_driver))
+        assert not connects(sa.create_engine(other_driver, connect_args={"ssl": True}))
         socket = f"{server.directory}/.s.PGSQL.{server.port}"
         assert connects(f"postgresql+pg8000://postgres@/postgres?unix_sock={socket}")
+
+
+@pytest.mark.stores("postgresql", "psycopg2")
+def test_the_systems_authorities_verify_certificate_and_name(store_kind, monkeypatch, tmp_path):
+    server, certificate = postgres_with_tls()
+    for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    # A test must not add to the system's authorities, so Python is told of another file.
+    paths = ssl.get_default_verify_paths()._replace(cafile=str(certificate))
+    monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: paths)
+    with server:
+        url = server.url.replace("+psycopg", "+psycopg2" if store_kind == "psycopg2" else "")
+        for query in (
+            "sslrootcert=system",
+            "sslmode=verify-full&sslrootcert=system",
+            "ssl=true&sslrootcert=system",
+            "sslmode=require&sslaccept=strict",
+        ):
+            assert connects(f"{url}?{query}"), query
+            assert not connects(f"{url.replace(HOST, 'localhost')}?hostaddr={HOST}&{query}"), query
+
+        paths = paths._replace(cafile=str(self_signed(tmp_path)[0]))
+        assert not connects(f"{url}?sslrootcert=system")
+
+        authorities = tmp_path / "authorities"
+        authorities.mkdir()
+        shutil.copy(certificate, authorities)
+        subprocess.run(["openssl", "rehash", authorities], check=True)
+        monkeypatch.setenv("SSL_CERT_DIR", str(authorities))
+        assert connects(f"{url}?sslrootcert=system")
 
 
 @pytest.mark.stores("mariadb")
@@ -191,12 +248,21 @@ def test_the_mysql_urls_of_hosts_and_statement_based_logs():
         for query in (
             "ssl-mode=REQUIRED",
             "reconnect=true&sslaccept=accept_invalid_certs",
+            "useSSL=true&verifyServerCertificate=false",
+            "useSSL=true&requireSSL=false&serverTimezone=UTC&allowPublicKeyRetrieval=true",
+            f"useSSL=true&verifyServerCertificate=true&ssl-ca={certificate}",
             f"ssl-mode=VERIFY_IDENTITY&ssl-ca={certificate}",
             f"ssl_ca={certificate}&ssl_verify_cert=true&ssl_verify_identity=true",
         ):
             assert connects(f"{url}?{query}"), query
-        for query in ("sslaccept=strict", 'ssl={"rejectUnauthorized":true}', "ssl-mode=DISABLED"):
+        for query in (
+            *("sslaccept=strict", 'ssl={"rejectUnauthorized":true}', "ssl=true"),
+            *("useSSL=true&verifyServerCertificate=true", "ssl-mode=DISABLED", "useSSL=false"),
+        ):
             assert not connects(f"{url}?{query}"), query
+        misnamed = f"{url.replace(HOST, 'localhost')}?ssl-mode=REQUIRED&ssl_ca={certificate}"
+        assert connects(misnamed)
+        assert not connects(f"{misnamed}&ssl_check_hostname=true")
         with closing(SQLStore(url)) as store, pytest.raises(StoreUnavailable, match="to ROW or"):
             store.setup()
 
