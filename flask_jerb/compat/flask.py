@@ -97,6 +97,25 @@ def wrap_teardown(
     return do_teardown_appcontext if _is_flasks(original) else None
 
 
+def raise_ungrouped(context: AppContext, kind: type[Exception]) -> None:
+    """Have ``context.pop()`` raise an error of this kind by itself, if teardown raised no other.
+
+    After Flask 3.1, it raises the errors of teardown in an ``ExceptionGroup``, which neither
+    ``except kind`` nor ``pytest.raises(kind)`` would catch.
+    """
+    original = context.pop
+
+    def pop(*args: Any, **options: Any) -> None:
+        try:
+            original(*args, **options)
+        except ExceptionGroup as group:
+            if len(group.exceptions) == 1 and isinstance(group.exceptions[0], kind):
+                raise group.exceptions[0] from None
+            raise
+
+    context.pop = pop  # type: ignore[method-assign]
+
+
 def request_reuses_app_context() -> bool:
     """Whether the current request runs in an app context that was pushed before it began.
 

@@ -7,9 +7,10 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from click.exceptions import Exit
-from flask import after_this_request, has_request_context, request
+from flask import Flask, after_this_request, has_request_context, request
 
-from ...compat.flask import app_context
+from ...compat.click import command_error
+from ...compat.flask import app_context, raise_ungrouped
 from ...core.job import JobData, running
 from ...core.state import AppState
 from ...errors import NeverCommitted, StoreUnavailable
@@ -53,8 +54,11 @@ unraised: WeakKeyDictionary[JobData, NeverCommitted] = WeakKeyDictionary()
 
 
 def remember(jobs: Sequence[PendingJob]) -> None:
-    if (waiting := by_context.get(app_context())) is None:
-        waiting = by_context[app_context()] = WaitingJobs()
+    context = app_context()
+    if (waiting := by_context.get(context)) is None:
+        waiting = by_context[context] = WaitingJobs()
+        if context is not None and _raises(context.app):
+            raise_ungrouped(context, NeverCommitted)
     waiting.add(jobs)
     if has_request_context():
         environ = request.environ
@@ -67,7 +71,7 @@ def remember(jobs: Sequence[PendingJob]) -> None:
 
 def end_context(state: AppState, error: BaseException | None) -> None:
     if waiting := by_context.pop(app_context(), None):
-        _end(state, waiting, error)
+        _end(state, waiting, command_error() if error is None else error)
 
 
 def end_request(state: AppState, error: BaseException | None) -> None:
@@ -110,11 +114,16 @@ def _store_as_failed(state: AppState, jobs: Sequence[PendingJob], scope: str) ->
         f" for its commit: {names(jobs)}. {outcome}. Commit the session, or enqueue with"
         " transactional=False."
     )
-    if state.app.debug or state.app.testing:
+    if _raises(state.app):
         if (current := running.get()) is None:
             raise never_committed
         unraised[current] = never_committed
     logger.error("%s", never_committed)
+
+
+def _raises(app: Flask) -> bool:
+    """Whether a forgotten commit raises an error in this app, instead of logging one."""
+    return app.debug or app.testing
 
 
 def _is_clean_exit(error: BaseException | None) -> bool:

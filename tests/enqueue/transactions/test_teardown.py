@@ -3,12 +3,14 @@
 import contextlib
 import sys
 
+import click
 import pytest
 import sqlalchemy as sa
 from flask import Flask, abort
+from flask.ctx import AppContext
 from flask_sqlalchemy import SQLAlchemy
 
-from flask_jerb import Jerb, JerbError
+from flask_jerb import Jerb, JerbError, NeverCommitted
 from tests.support.project import close_app
 
 
@@ -82,6 +84,58 @@ def test_a_command_is_judged_by_its_exit_status(test_site, code, failed):
 
     test_site.app.test_cli_runner().invoke(args=["load"])
     assert [job.status for job in test_site.jerb.jobs()] == ["failed"] * failed
+
+
+class OldClickContext(click.Context):
+    """Closes its resources without the command's error, as Click did before 8.3."""
+
+    def __exit__(self, *error):
+        return super().__exit__(None, None, None)
+
+
+@pytest.mark.parametrize("context_class", [click.Context, OldClickContext])
+@pytest.mark.parametrize(
+    ("error", "failed"),
+    [(ValueError(), 0), (click.Abort(), 0), (SystemExit(2), 0), (SystemExit(0), 1)],
+)
+def test_a_command_that_raises_drops_its_jobs_on_any_click(test_site, context_class, error, failed):
+    @test_site.app.cli.command()
+    def load():
+        test_site.note.delay(test_site.add("ada"))
+        raise error
+
+    load.context_class = context_class
+    test_site.app.test_cli_runner().invoke(args=["load"])
+    assert [job.status for job in test_site.jerb.jobs()] == ["failed"] * failed
+
+
+def test_an_error_that_the_app_is_handling_drops_no_jobs(test_site):
+    @test_site.app.cli.command()
+    def load():
+        test_site.note.delay(test_site.add("ada"))
+
+    try:
+        raise ValueError
+    except ValueError:
+        result = test_site.app.test_cli_runner().invoke(args=["load"])
+    assert isinstance(result.exception, NeverCommitted)
+    assert test_site.jerb.stats()["failed"] == 1
+
+
+@pytest.mark.parametrize("others", [[], [OSError()]])
+def test_a_forgotten_commit_is_grouped_only_with_other_errors(test_site, monkeypatch, others):
+    pop = AppContext.pop
+
+    def pop_and_group(context, error):
+        """Raise what Flask does after 3.1."""
+        try:
+            pop(context, error)
+        except* NeverCommitted as group:
+            raise ExceptionGroup("teardown", [*group.exceptions, *others]) from None
+
+    monkeypatch.setattr(AppContext, "pop", pop_and_group)
+    with pytest.raises(ExceptionGroup if others else NeverCommitted), test_site.app.app_context():
+        test_site.note.delay(test_site.add("ada"))
 
 
 def test_closing_the_session_is_not_a_rollback(test_site):

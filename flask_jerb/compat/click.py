@@ -1,0 +1,20 @@
+"""What Jerb needs from Click and cannot get through its public names."""
+
+from __future__ import annotations
+
+import sys
+
+import click
+
+
+def command_error() -> BaseException | None:
+    """Return the error of the command whose context Click is closing now, if there is one.
+
+    Before 8.3, Click does not pass that error to the app context that it closes.
+    """
+    error = sys.exception()
+    if error is None or error.__traceback__ is None:
+        return None
+    # A traceback starts at the frame that is handling its error. Any other frame than Click's is
+    # in an `except` block of the app, which says nothing about how the command ends.
+    return error if error.__traceback__.tb_frame.f_globals is vars(click.core) else None
