@@ -16,6 +16,9 @@ def dev(extra_files: list[str] | None, exclude_patterns: list[str] | None, **oth
 
     It takes the options of `flask run`.
     """
+    from ..worker import startup
+
+    startup.check_platform()
     program, options = reloading.command_line()
     # The server uses Werkzeug's reloader, which keeps the port open during a restart and shows
     # import errors in the browser.

@@ -39,6 +39,9 @@ def worker(
     log_level: str | None,
 ) -> None:
     """Run jobs until stopped."""
+    from ..worker import startup
+
+    startup.check_platform()
     if reload:
         if burst:
             raise click.UsageError("--burst exits when the work is done, so it cannot --reload.")
@@ -47,10 +50,8 @@ def worker(
         program, options = reloading.command_line()
         options = [option for option in options if option != "--reload"]
         return reloading.run([reloading.worker(program, options)])
-    from ..worker import startup
     from ..worker.children import spawn
     from ..worker.logs import handlers, streams
-    from ..worker.startup import plan_pools
 
     role = spawn.take_role()
     state = load_state()
@@ -59,7 +60,7 @@ def worker(
     if role is not None:
         streams.set_up()
     startup.check(state)
-    pools = plan_pools(state.settings, ",".join(queues) if queues else None, concurrency)
+    pools = startup.plan_pools(state.settings, ",".join(queues) if queues else None, concurrency)
     if role is None:
         from ..worker.supervisor.supervisor import Supervisor, SupervisorOptions
 

@@ -6,12 +6,14 @@ from collections.abc import Callable
 from itertools import count
 from typing import Any, TypeVar, cast
 
-from flask import Blueprint, current_app, request
+from flask import Blueprint, Response, current_app, request
 from flask.sansio.app import App
 
 from ..core.state import Apps, AppState
 
 View = TypeVar("View", bound=Callable[..., Any])
+
+_ASSET_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 
 
 class Dashboard(Blueprint):
@@ -30,6 +32,14 @@ class Dashboard(Blueprint):
         names = (self.name + str(number if number > 1 else "") for number in count(1))
         free = next(name for name in names if f"{parent}.{name}".lstrip(".") not in app.blueprints)
         super().register(app, {"name": free, **options})
+
+    def send_static_file(self, filename: str) -> Response:
+        response = super().send_static_file(filename)
+        # On Windows, Flask takes the type from the registry, which often calls a script plain
+        # text. A browser would then refuse to run it.
+        if known := _ASSET_TYPES.get(filename.rpartition(".")[2]):
+            response.mimetype = known
+        return response
 
     def get_send_file_max_age(self, filename: str | None) -> int:
         # Browsers can cache assets for a day, because each URL includes a hash of the content.

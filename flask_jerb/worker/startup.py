@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from difflib import get_close_matches
 
@@ -13,12 +14,22 @@ from ..config.settings import Settings
 from ..core.fleet import PoolInfo
 from ..core.registry import check_secret_parameters
 from ..core.state import AppState
-from ..errors import ConfigError, StoreUnavailable
+from ..errors import ConfigError, JerbError, StoreUnavailable
 from ..log import logger
 from ..schedules import scheduler
 
 _BLOCKING_DRIVERS = ("mariadbconnector", "mysqlconnector")
 _MAX_LISTED_JOBS = 12
+
+
+def check_platform() -> None:
+    """Refuse Windows. Call this first, because most of the worker cannot be imported there."""
+    if not hasattr(os, "fork"):
+        raise JerbError(
+            "A worker cannot run on Windows, because it needs fork() and POSIX signals. Run it in"
+            " WSL, in a container or on another machine. Enqueueing, jerb.drain() and the dashboard"
+            " do work here."
+        )
 
 
 def load_jobs(state: AppState) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from itertools import chain
@@ -36,10 +37,12 @@ _COLLATION = "/*M! COLLATE = utf8mb4_nopad_bin */ /*!80000 COLLATE = utf8mb4_090
 
 def _set_up_connection(raw: Any) -> ServerConnection:
     descriptor = socket_descriptor(raw)
-    blocking = os.get_blocking(descriptor)
+    # Restore the blocking mode, which gevent changes whenever it creates a socket object. Windows
+    # has no way to read a socket's mode.
+    blocking = None if sys.platform == "win32" else os.get_blocking(descriptor)
     connection = ServerConnection(raw, descriptor)
-    # Restore the blocking mode, which gevent changes whenever it creates a socket object.
-    os.set_blocking(descriptor, blocking)
+    if blocking is not None:
+        os.set_blocking(descriptor, blocking)
     raw.set_character_set("utf8mb4")
     connection.write("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
     # Without an idle timeout, a worker that freezes or loses power inside a transaction would keep
