@@ -10,11 +10,11 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, Final
 
 from ..errors import ConfigError, to_seconds
-from ..log import abbreviate
+from ..log import abbreviate, quote
 
 Reader = Callable[[Any, str], Any]
 
@@ -145,6 +145,26 @@ def _add_up_units(value: Any) -> Any:
     if not 0 < len(text) <= 100 or _DURATION_PART.sub("", text):
         return value
     return sum(float(number) * _UNITS[unit] for number, unit in _DURATION_PART.findall(text))
+
+
+def read_datetime(value: object, what: str) -> datetime:
+    """Check a datetime that stands for a point in time."""
+    # A naive datetime is refused, because datetime.now() gives one in the machine's own zone.
+    if not isinstance(value, datetime) or value.utcoffset() is None:
+        raise ConfigError(
+            f"{what} must be a datetime with a time zone, as from datetime.now(UTC), not"
+            f" {quote(value)}."
+        )
+    # Until `localize` chooses an offset, a pytz zone has the first one in its history. That is the
+    # local mean time, or "-00" for a place that was not yet inhabited.
+    if value.tzname() in ("LMT", "-00") and value.year >= 1970:
+        zone = getattr(value.tzinfo, "zone", "Europe/Berlin")
+        raise ConfigError(
+            f"{what} has the UTC offset {value:%z}, because a pytz zone that is given as tzinfo="
+            " stands for the local mean time of long ago, and not for the zone's time today. Write"
+            f" tzinfo=ZoneInfo({zone!r}), or pytz.timezone({zone!r}).localize(naive_datetime)."
+        )
+    return value
 
 
 def read_bool(value: object, what: str, *, also: str | None = None) -> bool | str:

@@ -25,6 +25,7 @@ from flask import has_app_context
 from werkzeug.local import LocalProxy
 
 from ..config.options import CallOptions
+from ..config.parsing import read_datetime
 from ..core.job import Job, JobData, JobOrBatch, data_of, running
 from ..core.registry import JobDefinition, Registry
 from ..core.state import Apps, NoApp
@@ -79,12 +80,8 @@ class Enqueueable(Generic[P, R]):
 
         :param when: The time at which the job is due. It must have a time zone.
         """
-        if not isinstance(when, datetime) or when.utcoffset() is None:
-            raise ConfigError(
-                f"delay_at takes a datetime with a time zone, as from datetime.now(UTC),"
-                f" not {quote(when)}."
-            )
-        return self._enqueue(args, kwargs, 0.0, when.timestamp())
+        due_at = read_datetime(when, "The time for delay_at").timestamp()
+        return self._enqueue(args, kwargs, 0.0, due_at)
 
     def using(
         self,

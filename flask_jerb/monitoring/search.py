@@ -13,7 +13,7 @@ from typing import Any, Final, NamedTuple
 import msgspec
 
 from ..config.options import read_tag
-from ..config.parsing import is_blank, read_name, read_seconds, wrong
+from ..config.parsing import is_blank, read_datetime, read_name, read_seconds, wrong
 from ..core import labels
 from ..core.state import AppState
 from ..errors import ConfigError
@@ -249,6 +249,8 @@ def _read_id(given: object, what: str) -> str:
 
 def _read_time(given: object, what: str) -> float:
     """Read a time, which is in UTC unless it has a zone, or a duration that ends now."""
+    if isinstance(given, datetime):
+        return read_datetime(given.replace(tzinfo=given.tzinfo or UTC), what).timestamp()
     text = str(given).strip()
     try:
         if not re.match(r"\d{4}-", text):

@@ -9,7 +9,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
-from ..config.parsing import read_seconds, wrong
+from ..config.parsing import read_datetime, read_seconds, wrong
 from ..errors import ConfigError
 from .cron import Cron, read_zone
 
@@ -151,10 +151,10 @@ def _read_time(given: object, zone: ZoneInfo, time_of_day: time, what: str) -> f
             value = date.fromisoformat(given.strip())
     if isinstance(value, date) and not isinstance(value, datetime):
         value = datetime.combine(value, time_of_day, zone)
-    # A naive datetime is refused, because datetime.now() gives one in the machine's own zone.
-    if not isinstance(value, datetime) or value.utcoffset() is None:
+    if not isinstance(value, datetime):
         wanted = "a datetime with a time zone, a date, or text such as '2030-01-31 09:00'"
         raise wrong(what, wanted, given)
+    value = read_datetime(value, what)
     if not 1971 <= value.year <= 9998:
         raise ConfigError(f"{what} must be in the years 1971 to 9998. For no limit, give None.")
     if 0 < value.microsecond < 1000:

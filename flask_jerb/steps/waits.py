@@ -13,13 +13,14 @@ from typing import Any, NoReturn, Protocol
 
 from msgspec.structs import replace
 
+from ..config.parsing import read_datetime
 from ..core import outcomes
 from ..core.current import RunningJob
 from ..core.job import read_through_outage
 from ..core.secrets import masker_for
 from ..core.step_log import EVENT, JOBS, SLEEP, StepEntry
 from ..details import Waiting
-from ..errors import ConfigError, JobFailed, to_seconds
+from ..errors import JobFailed, to_seconds
 from ..log import abbreviate
 from ..records import Change
 from ..stores import Label
@@ -106,11 +107,7 @@ def _wait_for_jobs(run: _Run, awaited: job_results.Awaited, until: float | None)
 def _deadline(run: _Run, given: Any, what: str) -> float:
     if not isinstance(given, datetime):
         return run.job.state.clock.estimate() + to_seconds(given, what)
-    if given.utcoffset() is None:
-        raise ConfigError(
-            f"{what} takes a datetime with a time zone, as from datetime.now(UTC), not {given!r}."
-        )
-    return given.timestamp()
+    return read_datetime(given, f"The time for {what}").timestamp()
 
 
 def _entry(run: _Run, kind: str, name: str, until: float | None) -> StepEntry:
