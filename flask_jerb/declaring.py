@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from datetime import date, datetime, timedelta, tzinfo
-from typing import Any, ParamSpec, TypeVar, Unpack, overload
+from typing import Any, ParamSpec, TypeVar, Unpack, cast, overload
 
 from .config.options import JobOptions
 from .core.registry import Registry
@@ -116,6 +116,7 @@ class Declarations:
         interval: float | timedelta | str,
         /,
         *,
+        timezone: str | tzinfo = "UTC",
         start: datetime | date | str | None = None,
         end: datetime | date | str | None = None,
         jitter: float | timedelta = 0,
@@ -133,8 +134,12 @@ class Declarations:
         Restarts do not move the later runs. The other parameters are as for :meth:`cron`.
 
         :param interval: Seconds, a timedelta, or text such as ``"63m"``.
+        :param timezone: The time zone in which ``start`` and ``end`` are read, and the runs are
+            shown. The interval is elapsed time, which daylight saving time does not change.
         """
-        timing = read_timing(read_interval(interval), start=start, end=end, jitter=jitter)
+        # A dialect is passed on, because the error for an unknown job option would mislead.
+        dialect = cast("dict[str, Any]", options).pop("dialect", None)
+        timing = read_timing(read_interval(interval), timezone, dialect, start, end, jitter)
         return self._scheduled(
             timing, catch_up, args, kwargs, schedule_name, name, aliases, options
         )

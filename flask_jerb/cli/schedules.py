@@ -84,7 +84,9 @@ def tick(as_json: bool) -> None:
 
 
 def _row(schedule: View) -> list[object]:
-    when = schedule["description"] + (f" ({schedule['timezone']})" if schedule["cron"] else "")
+    when = schedule["description"]
+    if schedule["cron"] or schedule["timezone"] not in ("", "UTC"):
+        when += f" ({schedule['timezone']})"
     times = parse_time(schedule["last_at"]), parse_time(schedule["next_at"])
     return [schedule["name"], schedule["job"], schedule["cron"], when, *times, _state(schedule)]
 

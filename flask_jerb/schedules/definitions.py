@@ -115,7 +115,7 @@ def resolve(
 def _timing_of(spec: ScheduleSetting | StoredSchedule) -> Timing:
     cron = None if spec.every else cached_cron(spec.cron, spec.timezone, spec.dialect)
     if isinstance(spec, StoredSchedule):
-        return Timing(cron, spec.every, spec.start, spec.end, spec.jitter)
+        return Timing(cron, spec.every, spec.start, spec.end, spec.jitter, spec.timezone)
     zone, dialect = ("UTC", None) if cron else (spec.timezone, spec.dialect)
     return read_timing(cron or spec.every, zone, dialect, spec.start, spec.end, spec.jitter)
 
@@ -123,7 +123,7 @@ def _timing_of(spec: ScheduleSetting | StoredSchedule) -> Timing:
 def cron_fields(timing: Timing) -> tuple[str, str, str | None]:
     """Return the expression, the time zone and the dialect. An interval has no expression."""
     cron = timing.cron
-    return (cron.expression, cron.timezone, cron.dialect) if cron else ("", "UTC", None)
+    return (cron.expression, cron.timezone, cron.dialect) if cron else ("", timing.timezone, None)
 
 
 def _typed_arguments(
@@ -163,7 +163,7 @@ def decorate(
     """Implement ``cron`` and ``every``: make the function a job if needed, and add a schedule."""
     if isinstance(function, JobFunction):
         job, using = function, options
-        if fixed := sorted(using.keys() - CallOptions.__annotations__.keys() - {"meta"}):
+        if fixed := sorted(using.keys() - {*CallOptions.__annotations__, "meta", "unique_key"}):
             raise ConfigError(
                 f"The job {job.name} is defined already, and a schedule cannot give it"
                 f" {fixed[0]!r}. A job's options go in the decorator nearest to its function."

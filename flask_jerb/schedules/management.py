@@ -54,7 +54,7 @@ class ScheduleInfo:
     end: datetime | None = None
     #: The longest random delay of each job.
     jitter: timedelta = timedelta()
-    #: The name of the time zone in which the expression is read.
+    #: The name of the time zone in which the schedule's times are read and shown.
     timezone: str = ""
     #: The name of the job that the schedule enqueues.
     job: str = ""

@@ -30,6 +30,8 @@ class Timing:
     end: float | None = None
     #: The most seconds by which the job for a slot is delayed. The slots themselves do not move.
     jitter: float = 0.0
+    #: The zone of the expression. An interval's slots do not depend on it, but are shown in it.
+    timezone: str = "UTC"
     #: The time that an interval without a start counts from.
     origin: float = 0.0
 
@@ -47,7 +49,7 @@ class Timing:
 
     @property
     def is_plain_cron(self) -> bool:
-        return self == Timing(self.cron)
+        return self == Timing(self.cron, timezone=self.timezone)
 
     def next_after(self, after: float) -> float | None:
         """Return the first slot after a time, or ``None`` if the schedule has ended by then."""
@@ -67,7 +69,7 @@ class Timing:
         return self.cron.latest(to_utc(after), to_utc(until), count)[0].timestamp()
 
     def describe(self) -> str:
-        """Return the timing in English. The time zone of a cron expression is not mentioned."""
+        """Return the timing in English. The time zone is not mentioned."""
         parts = [self.cron.describe() if self.cron else f"Every {_in_words(self.every or 0)}"]
         for word, limit in (("from", self.start), ("until", self.end)):
             if limit is not None:
@@ -121,7 +123,7 @@ def read_timing(
     if first is not None and last is not None and last < first:
         raise ConfigError(f"A schedule's end, {end}, is before its start, {start}.")
     delay = 0.0 if jitter is None else read_seconds(jitter, "A schedule's jitter")
-    return Timing(cron, every, first, last, delay)
+    return Timing(cron, every, first, last, delay, zone.key)
 
 
 def read_interval(value: object) -> float:

@@ -102,6 +102,72 @@ def test_the_settings_take_text_and_the_command_line_shows_it(app):
     )
 
 
+@pytest.mark.stores("sqlite")
+@pytest.mark.parametrize("source", ["code", "config", "stored"])
+def test_an_interval_is_read_and_shown_in_its_zone(app, source):
+    options = {"timezone": "asia/tokyo", "start": "2100-01-01 09:00", "end": date(2100, 1, 31)}
+    if source == "config":
+        app.config["JERB_SCHEDULES"] = {"poll": {"job": "poll", "every": "1h", **options}}
+    jerb = Jerb(app)
+    app.register_blueprint(jerb.dashboard(authorize=lambda: True), url_prefix="/jerb")
+    poll = jerb.job(name="poll")(lambda: None)
+    if source == "code":
+        jerb.every(HOUR, **options)(poll)
+    elif source == "stored":
+        jerb.schedule("poll", HOUR, poll, **options)
+
+    (info,) = jerb.schedules()
+    assert (info.source, info.timezone) == (source, "Asia/Tokyo")
+    assert info.next_at == datetime(2100, 1, 1, tzinfo=UTC)
+    assert info.end == datetime(2100, 1, 31, 14, 59, 59, tzinfo=UTC)
+    assert "(Asia/Tokyo)" in app.test_cli_runner().invoke(args=["jerb", "schedules"]).output
+    assert '"Asia/Tokyo"' in app.test_client().get("/jerb/api/schedules").text
+    page = app.test_client().get("/jerb/schedules").text
+    assert "Asia/Tokyo" in page
+    assert "1 Jan 2100, 09:00 JST" in page
+
+
+def test_a_new_zone_does_not_move_the_slots_of_an_interval(app, jerb):
+    poll = jerb.job(name="poll")(lambda: None)
+    jerb.schedule("a", HOUR, poll)
+    (before,) = jerb.schedules()
+    skip(app, 600)
+    jerb.schedule("a", HOUR, poll, timezone="Asia/Tokyo")
+    (after,) = jerb.schedules()
+    assert (after.timezone, after.next_at) == ("Asia/Tokyo", before.next_at)
+
+
+@pytest.mark.parametrize(("decorator", "when"), [("every", 60), ("cron", "* * * * *")])
+def test_both_decorators_take_every_option_of_a_schedule(plain_app, clock, decorator, when):
+    jerb = Jerb(plain_app)
+
+    @getattr(jerb, decorator)(
+        when,
+        args=[1],
+        kwargs={"b": 2},
+        timezone="Asia/Tokyo",
+        catch_up=2,
+        start="2030-01-07 21:01",
+        end="2030-01-07 21:03",
+        jitter=5,
+        schedule_name="sums",
+        queue="slow",
+        meta={"by": "schedule"},
+        unique_key="sum",
+    )
+    @jerb.job
+    def add(a, b):
+        return a + b
+
+    jerb.tick()
+    clock.skip(minutes=10)
+    # The second of the two slots is a duplicate of the first.
+    jerb.tick()
+    (job,) = jerb.jobs()
+    assert (times([job]), job.queue, job.meta) == (["12:02:00"], "slow", {"by": "schedule"})
+    assert job.wait(1) == 3
+
+
 @pytest.mark.parametrize(
     ("interval", "options", "message"),
     [
@@ -111,6 +177,8 @@ def test_the_settings_take_text_and_the_command_line_shows_it(app):
         (60, {"start": datetime(2100, 1, 1)}, "start must be a datetime with a time zone"),
         (60, {"end": "soon"}, "end must be"),
         (60, {"jitter": -1}, "jitter must be"),
+        (60, {"timezone": "Asia/Tokio"}, "Did you mean 'Asia/Tokyo'"),
+        (60, {"dialect": "quartz"}, "this is an interval"),
     ],
 )
 def test_bad_timing_is_refused(interval, options, message):
