@@ -11,6 +11,7 @@ from flask import Flask
 
 from . import signals
 from .core.job import Job, data_of
+from .core.methods import refuse_method
 from .core.registry import Registry
 from .core.state import Apps
 from .errors import ConfigError
@@ -34,6 +35,7 @@ class Middlewares:
                 f"The middleware {getattr(function, '__name__', function)} needs a `yield`, at"
                 " the place where the job should run."
             )
+        refuse_method(function, "middleware")
         manager, apps, own_jobs = contextmanager(function), self._apps, self._own_jobs
 
         def receiver(app: Flask, job: Job[Any]) -> object:

@@ -11,6 +11,7 @@ import inspect
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -63,7 +64,12 @@ class Registration:
 
 
 def _code(function: Callable[..., Any]) -> Any:
-    return getattr(inspect.unwrap(function), "__code__", None)
+    """Return the code of a function, a method, a ``partial`` or an object with ``__call__``."""
+    function = inspect.unwrap(function)
+    if isinstance(function, partial):
+        return _code(function.func)
+    body = function if hasattr(function, "__code__") else inspect.unwrap(type(function).__call__)
+    return getattr(body, "__code__", None)
 
 
 def _snapshot(value: Any, depth: int) -> object:
@@ -73,6 +79,8 @@ def _snapshot(value: Any, depth: int) -> object:
         return value.copy()
     if kind is MethodType:
         return value.__self__, _snapshot(value.__func__, depth)
+    if kind is partial:
+        return _snapshot(value.func, depth), value.args, value.keywords
     if kind is not FunctionType:
         wrapped = inspect.getattr_static(value, "__wrapped__", None)
         return _snapshot(wrapped, depth) if type(wrapped) is FunctionType else value

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from functools import cache
+from functools import cache, partialmethod
 from typing import Any
 from weakref import WeakSet, ref
 
@@ -17,6 +17,7 @@ from ..config.parsing import read_list, read_name
 from ..config.settings import ScheduleSetting
 from ..errors import ConfigError, NotFound
 from ..log import quote
+from . import methods
 from .redefinition import Registration, location, origin
 
 
@@ -110,9 +111,10 @@ class Registry:
         new = Registration(function, self._times_included)
         if (old := self._registrations.get(definition.name)) and new.conflicts_with(old):
             raise ConfigError(
-                f"The job name {definition.name!r} is used by two functions that were both made by"
-                f" {location(function)}, and registered at {old.place} and {new.place}. Give each"
-                " its own name with @jerb.job(name=...), or use functools.wraps in the decorator."
+                f"The job name {definition.name!r} is used twice for the code at"
+                f" {location(function)}, with different objects or values, at {old.place} and"
+                f" {new.place}. Give each its own name with @jerb.job(name=...), or use"
+                " functools.wraps in the decorator."
             )
         self.add(definition)
         # Stacked decorators, such as `job` on `cron`, register one function several times. Keep the
@@ -190,6 +192,8 @@ def define(
     **given: Any,
 ) -> JobDefinition:
     """Check the decorator's arguments, and raise ``ConfigError`` if one is wrong."""
+    if isinstance(function, classmethod | partialmethod | property):
+        raise ConfigError(f"A {type(function).__name__} cannot be a job. {methods.ADVICE}")
     if not callable(function):
         raise ConfigError(f"@jerb.job takes its options by keyword, as in name={quote(function)}.")
     name = _name_of(function, name)
@@ -212,9 +216,12 @@ def define_remote(name: str) -> JobDefinition:
 
 
 def _name_of(function: Callable[..., Any], given: str | None) -> str:
-    return read_name(
-        getattr(function, "__name__", None) if given is None else given, "A job's name"
-    )
+    if given is None and not hasattr(function, "__name__"):
+        raise ConfigError(
+            f"A {type(function).__name__} object has no name to store its job under. Give it one:"
+            " jerb.job(name=...)(the_object)."
+        )
+    return read_name(function.__name__ if given is None else given, "A job's name")
 
 
 def check_secret_parameters(function: Callable[..., Any], names: Sequence[str], where: str) -> None:
@@ -229,6 +236,11 @@ def check_secret_parameters(function: Callable[..., Any], names: Sequence[str], 
 
 
 def _check_that_a_call_runs(function: Callable[..., Any], where: str) -> None:
+    if isinstance(function, type):
+        raise ConfigError(
+            f"{where} is a class, and a call would only make an instance. Decorate a function, or"
+            f" an instance that has __call__: jerb.job(name=...)({function.__name__}())."
+        )
     for body in (function, type(function).__call__):
         if inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body):
             raise ConfigError(

@@ -27,6 +27,7 @@ from werkzeug.local import LocalProxy
 from ..config.options import CallOptions
 from ..config.parsing import read_datetime
 from ..core.job import Job, JobData, JobOrBatch, data_of, running
+from ..core.methods import refuse_method
 from ..core.registry import JobDefinition, Registry
 from ..core.state import Apps, NoApp
 from ..errors import ConfigError, NotFound, to_seconds
@@ -168,6 +169,7 @@ class JobFunction(Enqueueable[P, R]):
 
         :param handler: Takes the failed :class:`Job` and a copy of its last exception.
         """
+        refuse_method(handler, "a failure handler")
         definition = define_handler(self._registry, self._spec.definition, handler)
         definition.decorated = JobFunction(self._apps, self._registry, definition)
         return handler
@@ -260,6 +262,9 @@ def register(
     functions: JobFunctions, function: Callable[P, R], /, **options: Any
 ) -> JobFunction[P, R]:
     """Do the work of ``@jerb.job``."""
+    refuse_method(function, "a job")
+    if isinstance(function, staticmethod):
+        function = function.__func__
     if isinstance(function, JobFunction):
         function = spec_of(function).definition.function
     definition = functions._registry.define(function, **options)

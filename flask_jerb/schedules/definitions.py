@@ -12,7 +12,7 @@ from ..codec.text_arguments import read_settings
 from ..config.options import CallOptions
 from ..config.parsing import read_count, read_name
 from ..config.settings import ScheduleSetting
-from ..core import fleet
+from ..core import fleet, methods
 from ..core.registry import Registry
 from ..core.secrets import Call
 from ..core.state import AppState
@@ -173,7 +173,12 @@ def decorate(
         job, using = register(functions, function, **options), {}
     definition = spec_of(job).definition
     args, kwargs = normalise_arguments(args, kwargs)
-    CallCodec(registry.codec, definition.function).encode(args, kwargs)
+    try:
+        CallCodec(registry.codec, definition.function).encode(args, kwargs)
+    except TypeError as error:
+        if methods.class_namespace() is not None:
+            error.add_note(f"A method cannot be a job. {methods.ADVICE}")
+        raise
     count = read_count(catch_up, f"The schedule of {job.name}: catch_up")
     cron, zone, dialect = cron_fields(timing)
     setting = replace(
