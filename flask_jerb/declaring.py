@@ -28,7 +28,7 @@ class Declarations:
         self._apps = apps
         self._registry = registry
         self._functions = JobFunctions(apps, registry)
-        self._middlewares = Middlewares(apps, registry)
+        self._middlewares = Middlewares(registry)
 
     @overload
     def job(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> AsyncJobFunction[P, R]: ...

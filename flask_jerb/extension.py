@@ -70,9 +70,14 @@ class Jerb(Declarations):
         from .cli import jerb as commands
 
         earlier = app.extensions.get("jerb")
+        self._registry.audience.note_factory(app)
         app_state = AppState(app, self._registry, self._user_state if state is None else state)
         for collection in collections_of(app).values():
             attach(collection, app_state)
+        if earlier is not None and earlier in self._apps:
+            # The app keeps what its factory has declared for it.
+            for key, declaration in earlier.registry.declared.items():
+                app_state.registry.receive(key, declaration)
         definitions.check_settings(app_state, all_jobs_known=False)
         self._apps.add(app_state)
         hooks.install(app_state, earlier, self._session if session is None else session)

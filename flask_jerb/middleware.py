@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,8 +13,8 @@ from flask import Flask
 from . import signals
 from .core.job import Job, data_of
 from .core.methods import refuse_method
+from .core.redefinition import calling_place, origin
 from .core.registry import Registry
-from .core.state import Apps
 from .errors import ConfigError
 
 Middleware = Callable[[Job[Any]], Iterator[Any]]
@@ -22,12 +23,10 @@ Middleware = Callable[[Job[Any]], Iterator[Any]]
 class Middlewares:
     """The middleware of a ``Jerb`` wraps all jobs of its apps, and a collection's only its own."""
 
-    def __init__(self, apps: Apps, registry: Registry) -> None:
-        self._own_jobs = registry.by_name_or_alias if registry.prefix else None
-        self._apps = apps
-        # The signal holds its receivers weakly, so this list keeps them alive. Each entry has the
-        # function's code, the number of apps when it was added, and the receiver.
-        self._connected: list[tuple[object, int, Callable[..., Any]]] = []
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        #: How often each middleware was added at each place, for each app.
+        self._added: Counter[tuple[object, int]] = Counter()
 
     def add(self, function: Middleware) -> None:
         if not inspect.isgeneratorfunction(function):
@@ -36,18 +35,25 @@ class Middlewares:
                 " the place where the job should run."
             )
         refuse_method(function, "middleware")
-        manager, apps, own_jobs = contextmanager(function), self._apps, self._own_jobs
+        manager, own, key = contextmanager(function), self._registry, self._key(function)
 
         def receiver(app: Flask, job: Job[Any]) -> object:
-            applies = data_of(job).state in apps and (own_jobs is None or job.name in own_jobs)
-            return manager(job) if applies else None
+            registry = data_of(job).state.registry
+            if registry.middleware.get(key) is not connected:
+                return None
+            is_foreign = own.prefix and not own.has_job_or_handler(job.name)
+            return None if is_foreign else manager(job)
 
-        # An app factory defines the same middleware on each call. The new one replaces the old one,
-        # so that jobs are not wrapped twice.
-        code = getattr(inspect.unwrap(function), "__code__", function)
-        self._connected = [
-            entry for entry in self._connected if entry[0] is not code or entry[1] == apps.added
-        ]
         # A plugin is often imported first, but the app's middleware must still be the outer one.
-        ordered = receiver if own_jobs is None else signals.LateReceiver(receiver)
-        self._connected.append((code, apps.added, signals.job_running.connect(ordered)))
+        connected = signals.LateReceiver(receiver) if own.prefix else receiver
+        signals.job_running.connect(connected)
+        own.audience.declare(key, lambda registry: registry.middleware.update({key: connected}))
+
+    def _key(self, function: Middleware) -> object:
+        """Return a key that is the same in each call of an app factory, so as to wrap jobs once."""
+        # One function may make several middlewares, which differ only in what they close over.
+        is_plain = inspect.isfunction(function) and "<locals>" not in function.__qualname__
+        what = (self._registry.prefix, origin(function), "" if is_plain else calling_place())
+        counted = (what, self._registry.audience.app_number())
+        self._added[counted] += 1
+        return what, self._added[counted]

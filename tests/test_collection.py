@@ -85,6 +85,18 @@ def test_a_collections_middleware_wraps_its_own_jobs_inside_the_apps():
     assert seen == [("app", "forum.cleanup"), ("forum", "forum.cleanup"), ("app", "own")]
 
 
+def test_an_app_may_add_a_schedule_to_a_collections_job():
+    (forum, cleanup), jerb, app = plugin("forum"), Jerb(), make_app()
+    jerb.cron("@hourly")(cleanup)
+    jerb.init_app(app)
+    assert jerb.schedules() == []
+    forum.init_app(app)
+    assert [(info.name, info.cron) for info in jerb.schedules()] == [
+        ("forum.cleanup", "0 3 * * *"),
+        ("forum.cleanup:2", "@hourly"),
+    ]
+
+
 def test_mistakes_are_refused_at_the_declaration():
     with pytest.raises(ConfigError, match="collection 'forum': unknown key 'queu'"):
         Jobs("forum", queu="a")

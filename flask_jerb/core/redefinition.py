@@ -12,7 +12,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from types import FunctionType, MethodType
+from types import FrameType, FunctionType, MethodType
 from typing import Any
 
 #: How many levels of functions inside closures are compared.
@@ -30,24 +30,30 @@ def location(function: Callable[..., Any]) -> str:
     return f"{code.co_filename}:{code.co_firstlineno}" if code else repr(function)
 
 
+def is_in_jerb(frame: FrameType) -> bool:
+    return bool(frame.f_globals.get("__name__", "").startswith("flask_jerb."))
+
+
+def calling_place() -> str:
+    """Return the file and line from which the app's code has called Jerb."""
+    frames = traceback.walk_stack(inspect.currentframe())
+    return next(f"{each.f_code.co_filename}:{n}" for each, n in frames if not is_in_jerb(each))
+
+
 class Registration:
     """Where a function was made a job, and what it closed over at that moment.
 
-    :param apps: How many apps have been given the registry's jobs so far.
+    :param app_number: The number of the latest app that was given the registry's jobs.
     """
 
-    def __init__(self, function: Callable[..., Any], apps: int) -> None:
-        self._function, self._apps = function, apps
+    def __init__(self, function: Callable[..., Any], app_number: int) -> None:
+        self._function, self.app_number = function, app_number
         self._values = _snapshot(function, _DEPTH)
-        self.place = next(
-            f"{frame.f_code.co_filename}:{line}"
-            for frame, line in traceback.walk_stack(inspect.currentframe())
-            if not frame.f_globals.get("__name__", "").startswith("flask_jerb.")
-        )
+        self.place = calling_place()
 
     def repeats(self, earlier: Registration) -> bool:
         """Whether this is the very same function, with no new app in between."""
-        return self._function is earlier._function and self._apps == earlier._apps
+        return self._function is earlier._function and self.app_number == earlier.app_number
 
     def conflicts_with(self, earlier: Registration) -> bool:
         """Whether the two functions share their code, but are different jobs."""
@@ -56,7 +62,7 @@ class Registration:
         # A second import compiles the code again.
         if _code(self._function) is not _code(earlier._function):
             return False
-        if self._apps != earlier._apps and self.place == earlier.place:
+        if self.app_number != earlier.app_number and self.place == earlier.place:
             return False
         with suppress(Exception):  # Arrays, for one, cannot be compared like this.
             return bool(self._values != earlier._values)

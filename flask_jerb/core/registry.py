@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache, partialmethod
-from typing import Any
-from weakref import WeakSet, ref
+from typing import Any, NamedTuple
 
 from ..codec import Codec
 from ..codec.annotations import Parameters
@@ -18,6 +17,7 @@ from ..config.settings import ScheduleSetting
 from ..errors import ConfigError, NotFound
 from ..log import quote
 from . import methods
+from .audience import Audience, Recipient
 from .redefinition import Registration, location, origin
 
 
@@ -35,8 +35,6 @@ class JobDefinition:
     function: Callable[..., Any]
     aliases: Sequence[str]
     options: Options
-    #: The schedules that ``@jerb.cron`` has declared for this job, by name.
-    schedules: dict[str, ScheduleSetting] = field(default_factory=dict)
     #: The names of the options that were given. ``JERB_DEFAULTS`` supplies the others.
     given: frozenset[str] = frozenset()
     #: The ``JobFunction`` that the decorator returned.
@@ -45,60 +43,70 @@ class JobDefinition:
     handler: Callable[..., Any] | None = None
 
 
-class Registry:
-    """Jobs by name, and the types that they can take.
+class DeclaredSchedule(NamedTuple):
+    """A schedule that ``@jerb.cron`` or ``@jerb.every`` has declared."""
+
+    setting: ScheduleSetting
+    function: Callable[..., Any]
+    #: The file and line of the decorator, and the number of the latest app when it ran.
+    place: str
+    app_number: int
+
+
+class Registry(Recipient):
+    """Jobs by name, with their schedules, their middleware and the types that they can take.
 
     A ``Jerb`` and each collection have a registry. So does each app, and that one includes the
     others. Look jobs up in the app's, which is ``AppState.registry``.
     """
 
     def __init__(self, prefix: str = "", defaults: Mapping[str, Any] | None = None) -> None:
+        super().__init__()
         #: A collection's name and a dot, and the options that it gives its jobs.
         self.prefix, self.defaults = prefix, defaults or {}
-        self._included_in: WeakSet[Registry] = WeakSet()
-        self._times_included = 0
-        #: Returns the registry of the latest app, if that still exists.
-        self._latest: Callable[[], Registry | None] = lambda: None
-        #: The names that were defined before any app, and the definitions of those names that the
-        #: latest app began with. See ``_pass_on``.
-        self._early_names: set[str] = set()
-        self._originals: dict[str, JobDefinition] = {}
+        self.audience: Audience[Registry] = Audience(self)
         self._registrations: dict[str, Registration] = {}
         #: Knows the types that ``register_type`` has added.
         self.codec = Codec()
         self.by_name: dict[str, JobDefinition] = {}
         self.by_name_or_alias: dict[str, JobDefinition] = {}
+        self._schedules: dict[str, DeclaredSchedule] = {}
+        #: The receivers of ``job_running`` that apply here. The signal holds them only weakly.
+        self.middleware: dict[Hashable, object] = {}
         #: The names that ``Jerb.remote`` was given. The settings may name these jobs too.
         self.remote_names: set[str] = set()
-        #: Counts the definitions added, so that an app can tell when to look at them again.
-        self.version = 0
 
     def include(self, other: Registry) -> None:
-        """Add the other registry's jobs and types, and those that it gets later."""
-        for cls, conversion in other.codec.registry.types.items():
-            self.register_type(cls, *conversion)
-        for definition in other.by_name.values():
-            self.add(definition)
-        for name in other.remote_names:
-            self.add_remote(name)
-        if previous := other._latest():
-            for definition in other._originals.values():
-                previous.add(definition)
-        other._latest, other._originals = ref(self), {}
-        other._included_in.add(self)
-        other._times_included += 1
+        """Add what the other registry has for this app, and what it gets later."""
+        other.audience.add(self)
 
     def add_remote(self, name: str) -> None:
-        for registry in (self, *self._included_in):
-            if name not in registry.remote_names:
-                registry.remote_names.add(name)
-                registry.version += 1
+        if name not in self.remote_names:
+            self.audience.declare(
+                ("remote", name), lambda registry: registry.remote_names.add(name), for_all=True
+            )
 
     def register_type(
         self, cls: type, dump: Callable[[Any], Any], load: Callable[[Any], Any]
     ) -> None:
-        for registry in (self, *self._included_in):
-            registry.codec.register_type(cls, dump, load)
+        # A factory may define the class anew on each call, so it is known by its name.
+        name = (cls.__module__, cls.__qualname__) if isinstance(cls, type) else None
+        self.audience.declare(
+            ("type", name), lambda registry: registry.codec.register_type(cls, dump, load)
+        )
+
+    def add_schedule(self, name: str, schedule: DeclaredSchedule) -> None:
+        self.audience.declare(
+            ("schedule", name), lambda registry: registry._schedules.update({name: schedule})
+        )
+
+    def schedules(self) -> dict[str, DeclaredSchedule]:
+        """The schedules by name. A job that is defined again leaves its old schedules behind."""
+        return {
+            name: schedule
+            for name, schedule in list(self._schedules.items())
+            if (job := self.by_name.get(schedule.setting.job)) and job.function is schedule.function
+        }
 
     def define(self, function: Callable[..., Any], /, **given: Any) -> JobDefinition:
         """Add a function as a job, with this registry's prefix and default options."""
@@ -108,7 +116,7 @@ class Registry:
         if isinstance(given.get("meta"), Mapping):
             options["meta"] = {**self.defaults.get("meta", {}), **given["meta"]}
         definition = define(function, **options)
-        new = Registration(function, self._times_included)
+        new = Registration(function, self.audience.app_number())
         if (old := self._registrations.get(definition.name)) and new.conflicts_with(old):
             raise ConfigError(
                 f"The job name {definition.name!r} is used twice for the code at"
@@ -124,28 +132,38 @@ class Registry:
         return definition
 
     def add(self, definition: JobDefinition) -> None:
+        name, handler = definition.name, definition.handler
+        if handler is not None:
+            new = Registration(handler, self.audience.app_number())
+            old = self._registrations.get(name)
+            if old and old.app_number == new.app_number and new.conflicts_with(old):
+                raise _set_twice(name, old.place, new.place)
+            self._registrations[name] = new
+        # With the origin in the key, an earlier app still refuses a name that another job has.
+        self.audience.declare(
+            ("job", name, origin(handler or definition.function)),
+            lambda registry: registry._put(definition),
+            for_all=handler is None,
+        )
+
+    def _put(self, definition: JobDefinition) -> None:
         names, function = (definition.name, *definition.aliases), definition.function
         for name in names:
             other = self.by_name_or_alias.get(name)
             new, old = definition.handler, other and other.handler
             if new and old and origin(new) != origin(old):
-                raise ConfigError(
-                    f"{name} is set twice, by {location(old)} and {location(new)}. A job has"
-                    " one handler, which can call others."
-                )
+                raise _set_twice(name, location(old), location(new))
             if other is not None and origin(other.function) != origin(function):
                 raise ConfigError(
                     f"The job name {name!r} is used by both {location(other.function)} and"
                     f" {location(function)}. Give one of them another: @jerb.job(name=...)."
                 )
-        # When @jerb.job is stacked on @jerb.cron, the function is defined twice and keeps its
-        # schedules.
-        if (earlier := self.by_name.get(definition.name)) and earlier.function is function:
-            definition.schedules = earlier.schedules
         self.by_name[definition.name] = definition
         self.by_name_or_alias.update(dict.fromkeys(names, definition))
-        self.version += 1
-        self._pass_on(definition)
+
+    def has_job_or_handler(self, name: str) -> bool:
+        """Whether this is the name or alias of one of these jobs, or of its failure handler."""
+        return name.removesuffix(".on_failure") in self.by_name_or_alias
 
     def require(self, name: str) -> JobDefinition:
         """The job with this name or alias. The error for an unknown name suggests a similar one."""
@@ -159,29 +177,12 @@ class Registry:
         )
         raise UnknownJob(f"No job is named {quote(name, 200)}. {hint}")
 
-    def _pass_on(self, definition: JobDefinition) -> None:
-        """Give a definition to the apps that it is meant for.
 
-        A job that an app factory defines may close over that call's app or settings. So when the
-        factory runs again, the new function must not replace the old one in earlier apps.
-
-        A factory may also define its jobs before it calls ``init_app``. The new function is then
-        meant for the next app, so the latest app gets its own back when that next app appears.
-        """
-        name, latest = definition.name, self._latest()
-        if not self._times_included:
-            self._early_names.add(name)
-        elif latest and name in self._early_names:
-            self._originals.setdefault(name, latest.by_name[name])
-        for registry in list(self._included_in):
-            known = registry.by_name.get(name)
-            # An earlier app still has to refuse a name that another of its jobs has.
-            if registry is latest or not known or not _is_same_job(known, definition):
-                registry.add(definition)
-
-
-def _is_same_job(one: JobDefinition, other: JobDefinition) -> bool:
-    return origin(one.handler or one.function) == origin(other.handler or other.function)
+def _set_twice(name: str, first: str, second: str) -> ConfigError:
+    return ConfigError(
+        f"{name} is set twice, by {first} and {second}. A job has one handler, which can call"
+        " others."
+    )
 
 
 def define(

@@ -229,6 +229,11 @@ def spec_of(job: Enqueueable[..., Any]) -> CallSpec:
     return job._spec
 
 
+def registry_of(job: JobFunction[..., Any]) -> Registry:
+    """The registry of the ``Jerb`` or the collection that has defined a job."""
+    return job._registry
+
+
 class JobFunctions(Mapping[str, JobFunction[..., Any]]):
     """``jerb.registry``: the job functions by name. A look-up also accepts an alias."""
 

@@ -13,10 +13,11 @@ from ..config.options import CallOptions
 from ..config.parsing import read_count, read_name
 from ..config.settings import ScheduleSetting
 from ..core import fleet, methods
-from ..core.registry import Registry
+from ..core.redefinition import calling_place
+from ..core.registry import DeclaredSchedule, Registry
 from ..core.secrets import Call
 from ..core.state import AppState
-from ..enqueue.function import JobFunction, JobFunctions, register, spec_of
+from ..enqueue.function import JobFunction, JobFunctions, register, registry_of, spec_of
 from ..enqueue.pending import CallSpec, PendingJob, new_job
 from ..errors import ConfigError, DecodeError, JerbError
 from .stored_state import StoredSchedule, StoredState
@@ -171,10 +172,11 @@ def decorate(
         job.using(**using)
     else:
         job, using = register(functions, function, **options), {}
-    definition = spec_of(job).definition
+    # An app may put a schedule on a collection's job. All schedules of a job are kept together.
+    definition, home = spec_of(job).definition, registry_of(job)
     args, kwargs = normalise_arguments(args, kwargs)
     try:
-        CallCodec(registry.codec, definition.function).encode(args, kwargs)
+        CallCodec(registry.audience.current().codec, definition.function).encode(args, kwargs)
     except TypeError as error:
         if methods.class_namespace() is not None:
             error.add_note(f"A method cannot be a job. {methods.ADVICE}")
@@ -188,24 +190,38 @@ def decorate(
         end=timing.end and to_utc(timing.end),
         jitter=timing.jitter,
     )
+    new = DeclaredSchedule(
+        setting, definition.function, calling_place(), home.audience.app_number()
+    )
     if schedule_name is not None:
-        name = read_name(
+        schedule_name = read_name(
             registry.prefix + read_name(schedule_name, "schedule_name"), "schedule_name"
         )
-    elif setting in definition.schedules.values():
-        return job  # An app factory has run again, and declares the same schedule.
-    elif job.name in definition.schedules:
-        name = f"{job.name}:{len(definition.schedules) + 1}"
-    else:
-        name = job.name
-    for other in registry.by_name.values():
-        if other.schedules.get(name, setting) != setting:
-            raise ConfigError(
-                f"Schedules of {other.name} and {job.name} are both named {name!r}."
-                " Give one of them another: @jerb.cron(..., schedule_name=...)."
-            )
-    definition.schedules[name] = setting
+    home.add_schedule(_choose_name(new, schedule_name, home.audience.current().schedules()), new)
     return job
+
+
+def _choose_name(
+    new: DeclaredSchedule, given: str | None, known: Mapping[str, DeclaredSchedule]
+) -> str:
+    """Return the name for a schedule, or raise a ``ConfigError`` if another schedule has it."""
+    job = new.setting.job
+    own = {name: old for name, old in known.items() if old.setting.job == job}
+    # An app factory that runs again declares the same schedules, perhaps with other values.
+    repeated = [
+        name
+        for name, old in own.items()
+        if old.place == new.place and old.app_number < new.app_number
+    ]
+    equal = [name for name, old in own.items() if old.setting == new.setting]
+    unused = f"{job}:{len(own) + 1}" if job in own else job
+    name = given or [*repeated, *equal, unused][0]
+    if name in known and name not in (*repeated, *equal):
+        raise ConfigError(
+            f"Schedules of {known[name].setting.job} and {job} are both named {name!r}."
+            " Give one of them another: @jerb.cron(..., schedule_name=...)."
+        )
+    return name
 
 
 def declared(state: AppState, *, load: bool = True) -> dict[str, Schedule]:
@@ -216,9 +232,8 @@ def declared(state: AppState, *, load: bool = True) -> dict[str, Schedule]:
     if load:
         state.import_jobs()
     found = {}
-    for job in list(state.registry.by_name.values()):
-        for name, setting in job.schedules.items():
-            found[name] = Schedule(name, "code", setting)
+    for name, schedule in state.registry.schedules().items():
+        found[name] = Schedule(name, "code", schedule.setting)
     for name, setting in state.settings.schedules.items():
         found[name] = Schedule(name, "config", setting)
     return found

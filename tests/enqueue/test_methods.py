@@ -155,6 +155,9 @@ def test_two_objects_cannot_share_a_name_or_be_handlers_of_one_job(jerb, kind):
     send = jerb.job(name="send")(CALLABLES[kind]("eu"))
     with pytest.raises(ConfigError, match="its own name"):
         jerb.job(name="send")(CALLABLES[kind]("us"))
+    send.on_failure(CALLABLES[kind]("eu"))
+    with pytest.raises(ConfigError, match="one handler"):
+        send.on_failure(CALLABLES[kind]("us"))
 
 
 def test_bound_methods_work_as_a_failure_handler_and_as_middleware(jerb):
