@@ -55,6 +55,7 @@ class Jerb(Declarations):
         self.registry = self._functions
         self._user_state = state
         self._session = session
+        hooks.protect_tables_from_alembic()
         if app is not None:
             self.init_app(app)
 

@@ -6,7 +6,6 @@ for them again whenever the app makes an app context.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import sys
 from collections.abc import Callable
@@ -22,7 +21,7 @@ from .core.state import AppState
 from .core.step_hooks import Steps
 from .core.transaction_hooks import Transactions
 from .enqueue import url_root
-from .errors import ConfigError
+from .integrations import alembic
 
 
 def install(state: AppState, earlier: AppState | None, session: Any) -> None:
@@ -92,20 +91,13 @@ def _on_app_context(app: Flask, adapter: Any) -> Any:
 
 def _find_extensions(state: AppState) -> None:
     state.transactions()
+    protect_tables_from_alembic()
+
+
+def protect_tables_from_alembic() -> None:
+    """Releases of Alembic before 1.18 load no plugins, so Jerb has to notice them."""
     if "alembic" in sys.modules:
-        _hide_tables_from_alembic(state.namespace)
-
-
-@functools.cache
-def _hide_tables_from_alembic(namespace: str) -> None:
-    from .compat.alembic import hide_tables
-    from .enqueue.transactions import app_tables
-    from .stores.sql.schema import table_names
-
-    hide_tables(app_tables.table_names(namespace))
-    # A namespace that only Redis or MongoDB accepts has no tables.
-    with contextlib.suppress(ConfigError):
-        hide_tables(table_names(namespace))
+        alembic.protect_tables()
 
 
 def _import_jobs(app: Flask) -> None:

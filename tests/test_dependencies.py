@@ -14,9 +14,9 @@ from packaging.utils import canonicalize_name
 FOUNDATIONS = ["flask", "flask-sqlalchemy", "sqlalchemy", "redis", "croniter", "gevent", "blinker"]
 #: The extras that are for working on Jerb, and not for using it.
 DEVELOPMENT = {"dev", "libraries", "docs"}
-#: Each of these is imported in only one place, which runs only where the library is present.
+#: Each of these is imported only by these modules, which run only where the library is present.
 UNDECLARED = {
-    "alembic": "flask_jerb.compat.alembic",
+    "alembic": ("flask_jerb.compat.alembic", "flask_jerb.integrations.alembic"),
     "annotationlib": "flask_jerb.codec.signatures",  # It is part of Python since 3.14.
     "pytest": "flask_jerb.stores.conformance",
 }

@@ -1,1 +1,1 @@
-"""Integrations with Sentry, OpenTelemetry and Resque. Each imports only its own dependencies."""
+"""Integrations with other tools. Each imports only its own dependencies."""

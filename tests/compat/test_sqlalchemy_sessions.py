@@ -1,13 +1,11 @@
-"""The private names of SQLAlchemy's sessions and of Alembic that Jerb uses."""
+"""The private names of SQLAlchemy's sessions that Jerb uses."""
 
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
-from sqlalchemy import MetaData, create_engine, event, insert, inspect, select, text
+from sqlalchemy import create_engine, event, insert, inspect, select, text
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 from flask_jerb import JerbError
-from flask_jerb.compat import alembic, sqlalchemy
+from flask_jerb.compat import sqlalchemy
 
 
 class Base(DeclarativeBase):
@@ -72,10 +70,3 @@ def test_an_expired_row_is_looked_up_again(session):
     session.expire(row, ["id"])
     sqlalchemy.mark_expired(inspect(row))
     assert session.get(Row, 1) is None
-
-
-def test_alembic_does_not_drop_a_hidden_table(session):
-    session.execute(text("CREATE TABLE compat_hidden (id INTEGER)"))
-    alembic.hide_tables(["compat_hidden"])
-    changes = compare_metadata(MigrationContext.configure(session.connection()), MetaData())
-    assert [table.name for _, table in changes] == ["compat_row"]

@@ -68,6 +68,10 @@ class AddedTables(NamedTuple):
     additions: sa.Table
 
 
+#: Each table's name is the namespace, an underscore and one of these.
+KINDS: Final = (*Tables._fields, *AddedTables._fields)
+
+
 def _table(metadata: sa.MetaData, name: str, key: tuple[str, ...], /, **columns: Any) -> sa.Table:
     made = [
         sa.Column(column, kind, nullable=False, primary_key=column in key, autoincrement=False)
@@ -80,10 +84,10 @@ def added_table_names(namespace: str) -> list[str]:
     return [f"{namespace}_{name}" for name in AddedTables._fields]
 
 
-def table_names(namespace: str) -> tuple[str, str, str]:
+def table_names(namespace: str) -> list[str]:
     """Return the names of the jobs, cells and format tables for a namespace."""
     check_namespace(namespace, "sql")
-    return f"{namespace}_jobs", f"{namespace}_cells", f"{namespace}_format"
+    return [f"{namespace}_{name}" for name in Tables._fields]
 
 
 @lru_cache(maxsize=32)

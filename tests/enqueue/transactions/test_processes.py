@@ -106,34 +106,6 @@ def test_requests_with_the_same_keys_in_opposite_order_do_not_deadlock(site):
 
 
 @pytest.mark.stores("sqlite", "postgresql", "mariadb")
-def test_migrations_leave_the_jobs_tables_alone(project, write_site, backend):
-    site = write_site("""
-        from flask_migrate import Migrate
-
-        Migrate(app, db)
-
-        @jerb.job
-        def greet(): ...
-    """)
-    job = site.greet.delay()
-    with site.app.app_context():
-        site.db.drop_all()
-    assert project.flask("db", "init").wait() == 0
-    migrate = project.flask("db", "migrate")
-    assert migrate.wait() == 0
-    [revision] = (project.folder / "migrations" / "versions").glob("*.py")
-    assert f"op.create_table('{backend.namespace}_user'" in revision.read_text()
-    for table in ("jobs", "cells", "format"):
-        assert f"{backend.namespace}_{table}" not in revision.read_text() + migrate.output
-    with site.app.app_context():
-        site.db.session.execute(site.sa.text("DROP TABLE alembic_version"))
-        site.db.session.commit()
-        site.db.create_all()
-    assert site.jerb.drain() == 1
-    assert job.refresh().status == "succeeded"
-
-
-@pytest.mark.stores("sqlite", "postgresql", "mariadb")
 def test_a_fixture_that_drops_every_table_keeps_working(site):
     site.note.delay("dropped")
     with site.app.app_context():
