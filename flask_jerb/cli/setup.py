@@ -5,8 +5,9 @@ from __future__ import annotations
 import click
 
 from ..core.state import AppState
-from ..enqueue.transactions.app_tables import AppDatabase
+from ..enqueue.transactions.app_tables import AppTable
 from ..errors import JerbError
+from ..stores.sql import SQLStore
 from .common import jerb, load_state
 
 _STORE = "store"
@@ -30,7 +31,7 @@ def setup(sql: bool, only: str | None) -> None:
             statements = (
                 state.unopened_store.setup_statements()
                 if is_store
-                else databases[name].statements()
+                else [table.create_statement() for table in databases[name]]
             )
             click.echo(f"-- Database: {name!r}")
             for statement in statements:
@@ -41,43 +42,36 @@ def setup(sql: bool, only: str | None) -> None:
             _set_up_app_database(databases[name])
 
 
-def _app_databases(state: AppState) -> dict[str, AppDatabase]:
-    """The app's own databases that need tables of Jerb's, by name."""
+def _app_databases(state: AppState) -> dict[str, list[AppTable]]:
+    """The tables that Jerb needs in the app's own databases, by the database's name."""
     if (outbox := state.outbox()) is None:
         return {}
     # Imported here, so that an app without a database does not load SQLAlchemy's ORM.
     from ..steps.receipts import receipts_of
 
-    # Either kind creates both tables. Steps need theirs even if the outbox is switched off.
-    needed = [*receipts_of(state).tables, *outbox.tables()]
-    by_engine = {database.engine: database for database in needed}
-    databases: dict[str, AppDatabase] = {}
+    needed: list[AppTable] = [*outbox.tables(), *receipts_of(state).tables]
+    databases: dict[str, list[AppTable]] = {}
     for key, engine in state.engines().items():
-        if engine in by_engine:
-            name = f"bind:{key}" if key in (_STORE, "app") else key or "app"
-            databases[name] = by_engine.pop(engine)
+        if tables := [table for table in needed if table.engine is engine]:
+            databases[f"bind:{key}" if key in (_STORE, "app") else key or "app"] = tables
     return databases
 
 
 def _set_up_store(state: AppState) -> None:
     store = state.unopened_store
+    if isinstance(store, SQLStore):
+        store.create_tables()
     store.setup()
     if missing := store.missing_additions():
         raise JerbError(missing)
     click.echo(f"The job store at {store.describe()} is ready.")
 
 
-def _set_up_app_database(database: AppDatabase) -> None:
-    database.check_again()
-    try:
-        with database.connect() as connection:
-            database.create_tables(connection)
-    except database.error as error:
-        raise JerbError(f"{database.describe()} is unavailable: {error}") from error
-    if database.problem or database.needs_check:
-        raise JerbError(
-            f"Jerb's tables cannot be created in {database.describe()}:"
-            f" {database.problem or 'it is locked or unavailable'}. Have its owner run the"
-            " statements that `flask jerb setup --sql` prints."
-        )
-    click.echo(f"The app's database at {database.describe()} is ready.")
+def _set_up_app_database(tables: list[AppTable]) -> None:
+    for table in tables:
+        if not table.create(asked=True):
+            raise JerbError(
+                f"Jerb's tables cannot be created in {table.describe()}: {table.problem}. Have its"
+                " owner run the statements that `flask jerb setup --sql` prints."
+            )
+    click.echo(f"The app's database at {tables[0].describe()} is ready.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from contextvars import Context
 from typing import Any
 
 from flask import (
@@ -35,6 +36,20 @@ def push_context(context: AppContext) -> None:
         context.push()
     else:
         context._cv_tokens.append(_app_variable.set(context))
+
+
+def in_new_app_context(app: Flask | None, function: Callable[[], Any]) -> Any:
+    """Call a function in an app context of its own, and leave the caller's contexts behind.
+
+    Popping a context would run the app's teardown functions, which may close the caller's session.
+    """
+
+    def call() -> Any:
+        if app is not None:
+            private(globals, "_cv_app").set(app.app_context())
+        return function()
+
+    return Context().run(call)
 
 
 def has_no_teardown(app: Flask) -> bool:

@@ -7,6 +7,16 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from . import private
+
+
+def connect_outside_pool(engine: sa.Engine) -> Any:
+    """Open a driver's connection as the engine's pool would, but without a checkout."""
+    entry = private(engine.pool, "_create_connection")()
+    # An app that counts the pool's connections learns from this event that one has left.
+    engine.pool.dispatch.detach(entry.dbapi_connection, entry)
+    return entry.dbapi_connection
+
 
 def connect_args(engine: sa.Engine) -> dict[str, Any] | None:
     """Return what the engine's ``connect_args`` add to its URL, or change in it.

@@ -195,15 +195,11 @@ class AppState:
         """The app's store. The first use connects and creates the tables."""
         store = (self._fixed or self._store_and_clock())[0]
         if store is not self._set_up:
-            store.setup()
+            transactions = self.transactions()
+            if transactions is None or not transactions.open_store_behind_pooler():
+                store.setup()
             self._set_up = store
         return store
-
-    def note_store_is_set_up(self, read_time: Callable[[], float]) -> None:
-        """Spare the store's first use its queries, since another connection has answered them."""
-        store, clock = self._store_and_clock()
-        clock.sync(read_time)
-        self._set_up = store
 
     @property
     def unopened_store(self) -> Store:
@@ -242,6 +238,7 @@ class AppState:
                 store = store_choice.default(self.app, self._settings, self.engines, self.is_child)
             else:
                 store_choice.share_security(store, self._settings, self.engines)
+            store._serve(self.app)
             found = self._stores.setdefault(testing, (store, Clock(store)))
             self._fixed = None if self._configured is None else found
             return found

@@ -58,6 +58,9 @@ class Transactions(Protocol):
     def follow(self, member: Any) -> None:
         """Discard this member of an open batch if the writes before it are rolled back."""
 
+    def open_store_behind_pooler(self) -> bool:
+        """Check the store in the session's transaction if need be. Return whether that was done."""
+
     def holds_store_lock(self) -> bool:
         """Whether the current session holds the write lock of the store's SQLite file."""
 

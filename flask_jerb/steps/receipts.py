@@ -11,22 +11,19 @@ which waits until that transaction has ended, one way or the other.
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from weakref import WeakKeyDictionary
 
 import msgspec
 from sqlalchemy import Connection, Engine
-from sqlalchemy.exc import DBAPIError, SQLAlchemyError
-from sqlalchemy.exc import TimeoutError as PoolTimeout
+from sqlalchemy.exc import DBAPIError, IntegrityError, SQLAlchemyError
 
 from ..core.state import AppState
 from ..core.step_log import StepEntry
-from ..enqueue.transactions import listeners
-from ..enqueue.transactions.app_tables import AppDatabase, can_hold_tables, is_refusal
-from ..enqueue.transactions.outbox_table import digest, sql_list
+from ..enqueue.transactions.app_tables import AppTable, can_hold_tables, first_line, is_refusal
+from ..enqueue.transactions.outbox_table import bind_of, digest, sql_list
 from ..errors import ConfigError, StepMisuse, StoreUnavailable
-from ..log import abbreviate, logger
+from ..log import logger
 from ..stores import Entry, Store
 from ..stores.sql import idle_limit
 
@@ -36,45 +33,42 @@ _PAGE = 500
 _read_entries = msgspec.json.Decoder(list[Entry]).decode
 
 
-class ReceiptTable(AppDatabase):
+class ReceiptTable(AppTable):
     """As in the outbox, every value is a number or hexadecimal, and is part of the statement."""
 
-    def __init__(self, engine: Engine, namespace: str, store: str) -> None:
-        super().__init__(engine, namespace)
-        self._store = store
-        self._drops = listeners.drops
+    kind = "receipts"
+
+    def __init__(self, engine: Engine, state: AppState) -> None:
+        super().__init__(engine, state.app, state.namespace)
+        # Apps can share a database, and each may only prune the receipts of its own store. A bind
+        # may also be a replica, where deleting another bind's receipts would break replication.
+        owner = [state.unopened_store.describe(), state.namespace]
+        bind = bind_of(state, engine)
+        self._store = digest(*owner) if bind is None else digest(*owner, bind)
         #: Pruning goes on after this job's id.
         self._cursor = ""
-
-    @property
-    def _name(self) -> str:
-        return self.name_of(self.tables.receipts)
-
-    def create(self) -> None:
-        """Create the table if that is due. A failure is reported when a step needs the table."""
-        if self.needs_check or self._drops != listeners.drops:
-            self._drops = listeners.drops
-            with contextlib.suppress(SQLAlchemyError, self.error), self.connect() as connection:
-                self.create_tables(connection)
 
     def add(self, connection: Connection, step: StepEntry, entries: Sequence[Entry]) -> bool:
         """Insert a receipt in the step's transaction. Return ``False`` if another run has it."""
         data, key = msgspec.json.encode(entries), (entries[0].job, step.generation, step.number)
-        try:
-            for part, start in enumerate(range(0, len(data), _PART)):
-                sql = self._insert(*key, part, data[start : start + _PART])
-                if self.backend == "postgresql":
-                    sql += f" RETURNING {idle_limit.POSTGRESQL}"
-                self.execute(connection.connection, sql)
-        except self.error as error:
+        for part, start in enumerate(range(0, len(data), _PART)):
+            sql = self._insert(*key, part, data[start : start + _PART])
+            if self.backend == "postgresql":
+                sql += f" RETURNING {idle_limit.POSTGRESQL}"
+            try:
+                error = self.write_within(connection, sql)
+            except IntegrityError:
+                return False
+            if error is None:
+                continue
             if self._is_duplicate(error):
                 return False
             if is_refusal(error):
-                self.check_again()
                 raise ConfigError(
-                    f"The step {step.name!r} writes to {self.describe()}, and needs the table"
-                    f" {self.tables.receipts.name} there. Run `flask jerb setup` as a role that may"
-                    " create tables, and grant the app SELECT, INSERT and DELETE on the table."
+                    f"The step {step.name!r} writes to {self.describe()}, and cannot use the table"
+                    f" {self.definition.name} there ({self.problem or first_line(error)}). Run"
+                    " `flask jerb setup` as a role that may create tables, and grant the app"
+                    " SELECT, INSERT and DELETE on the table."
                 ) from error
             raise DBAPIError.instance(None, None, error, self.error) from error
         if self.backend == "mysql":
@@ -84,18 +78,22 @@ class ReceiptTable(AppDatabase):
     def find(self, job: str, generation: int, number: int) -> list[Entry]:
         """Return the entries in a receipt. If there is none, no earlier run can still commit it.
 
-        :raise StoreUnavailable: The app's database is down, locked or out of connections.
+        :raise StoreUnavailable: The app's database is down or locked.
         """
         try:
             return self._find(job, generation, number)
         except (SQLAlchemyError, self.error) as error:
             if not self._is_outage(cause := getattr(error, "orig", None) or error):
                 raise
-            reason = abbreviate(str(cause).strip().partition("\n")[0], 200)
+            reason = first_line(cause)
             raise StoreUnavailable(f"{self.describe()} is unavailable: {reason}") from error
 
     def _find(self, job: str, generation: int, number: int) -> list[Entry]:
-        with self.connect() as connection:
+        if self.has_no_file:
+            return []
+        with self.pool.connect() as connection:
+            if not self.exists(connection):
+                return []
             try:
                 self.execute(connection, self._insert(job, generation, number, 0, b""))
                 return []
@@ -107,7 +105,7 @@ class ReceiptTable(AppDatabase):
                     raise
             finally:
                 connection.rollback()
-            rows = f"FROM {self._name} WHERE job = {sql_list([job])}"
+            rows = f"FROM {self.name} WHERE job = {sql_list([job])}"
             rows += f" AND generation = {generation:d} AND number = {number:d}"
             parts = self.execute(connection, f"SELECT entries {rows} ORDER BY part")
             if data := b"".join(bytes(part) for (part,) in parts):
@@ -118,17 +116,13 @@ class ReceiptTable(AppDatabase):
 
     def prune(self, store: Store) -> Iterator[None]:
         """Remove the receipts of jobs that are gone, up to the first page that has none."""
-        while not self.is_missing:
-            with self.connect() as connection:
-                where = f"store = '{self._store}' AND job > {sql_list([self._cursor])}"
-                sql = f"SELECT DISTINCT job FROM {self._name} WHERE {where} ORDER BY job"
-                ids = [id for (id,) in self.execute(connection, f"{sql} LIMIT {_PAGE}")]
+        while True:
+            where = f"store = '{self._store}' AND job > {sql_list([self._cursor])}"
+            rows = self.select("DISTINCT job", f"{where} ORDER BY job LIMIT {_PAGE}")
+            ids = [id for (id,) in rows]
             self._cursor = ids[-1] if len(ids) == _PAGE else ""
             if gone := set(ids) - {record.id for record in store.get(ids, bodies=False)}:
-                with self.connect() as connection:
-                    self.execute(
-                        connection, f"DELETE FROM {self._name} WHERE job IN ({sql_list(gone)})"
-                    )
+                self.delete(f"job IN ({sql_list(gone)})")
             if not gone or not self._cursor:
                 return
             yield
@@ -136,14 +130,14 @@ class ReceiptTable(AppDatabase):
     def _insert(self, job: str, generation: int, number: int, part: int, data: bytes) -> str:
         binary = "decode('{}', 'hex')" if self.backend == "postgresql" else "X'{}'"
         return (
-            f"INSERT INTO {self._name} (job, generation, number, part, store, entries) VALUES"
+            f"INSERT INTO {self.name} (job, generation, number, part, store, entries) VALUES"
             f" ({sql_list([job])}, {generation:d}, {number:d}, {part:d}, '{self._store}',"
             f" {binary.format(data.hex())})"
         )
 
     def _is_outage(self, error: Exception) -> bool:
         driver = self.engine.dialect.loaded_dbapi
-        return isinstance(error, (driver.OperationalError, driver.InterfaceError, PoolTimeout))
+        return isinstance(error, (driver.OperationalError, driver.InterfaceError))
 
     def _is_duplicate(self, error: Exception) -> bool:
         return isinstance(error, self.engine.dialect.loaded_dbapi.IntegrityError)
@@ -156,10 +150,8 @@ class Receipts:
         self.store = store
         engines = set(state.engines().values())
         self._homes = [engine for engine in engines if store.lives_in(engine)]
-        # Apps can share a database, and each may only prune the receipts of its own store.
-        name = digest(store.describe(), state.namespace)
         self.tables = [
-            ReceiptTable(engine, state.namespace, name)
+            ReceiptTable(engine, state)
             for engine in engines
             if engine not in self._homes and self._needs_receipts(engine)
         ]

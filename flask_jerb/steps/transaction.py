@@ -70,10 +70,6 @@ class StepSession:
             session.expire_all()
 
     def begin(self) -> None:
-        if not self._job.state.settings.outbox:
-            # Otherwise the outbox creates the tables, whenever a connection leaves the pool.
-            for table in self._receipts.tables:
-                table.create()
         self._writer = self._table = None
         if self._current is not None:
             self._enter(self._current)
@@ -150,6 +146,7 @@ class StepSession:
                     self._rejection = error
                 raise
         self._inside = None
+        self._lift_idle_limit()
         return stored
 
     def was_rejected(self, error: BaseException) -> bool:
@@ -162,6 +159,11 @@ class StepSession:
             self._inside = None
             inside.restore()
             _roll_back(inside.session)
+            self._lift_idle_limit()
+
+    def _lift_idle_limit(self) -> None:
+        if self._writer is not None:
+            idle_limit.lift(self._writer)
 
     def _enter(self, session: Session) -> None:
         self._inside = _InsideStep(session)

@@ -14,6 +14,7 @@ from ..records import Change, Record
 from .additions import ADDITIONS_VERSION, Additions
 
 if TYPE_CHECKING:
+    from flask import Flask
     from sqlalchemy import Connection, Engine
 
 #: The version of the stored format. A store records it in ``setup``.
@@ -146,6 +147,10 @@ class Store(Additions, ABC):
     namespace: str | None = None
     #: Whether the store implements :meth:`exchange_from_lists`.
     claims_from_lists: bool = False
+
+    def _serve(self, app: Flask) -> None:
+        """Learn which app uses the store. Only a store that connects as the app does cares."""
+        return
 
     @abstractmethod
     def setup(self) -> None:

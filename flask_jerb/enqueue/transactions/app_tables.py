@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 import os
+import threading
 import time
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import sqlalchemy as sa
+from flask import Flask
 from sqlalchemy.schema import CreateTable
 
 from ...backends import PORTABLE_NAMESPACE, SCHEMES
 from ...log import abbreviate
-from ...stores.savepoints import try_in_savepoint
+from ...stores.base import DEADLINE
+from ...stores.sql import app_transaction, publications
+from .own_pool import OwnPool
 
-#: Seconds after which a database that refused to create the tables is asked again.
+#: Seconds after which a database that refused to create a table is asked again.
 _RETRY_INTERVAL = 5.0
-#: MySQL's codes for a missing table, a missing privilege, and a read-only server or transaction.
-_MYSQL_REFUSALS = (1146, 1142, 1290, 1792)
-_POSTGRESQL_REFUSALS = ("42P01", "42501", "25006")
+#: The codes of MySQL and PostgreSQL for a missing table.
+_MISSING = (1146, "42P01")
+#: Their codes for a missing privilege, and for a read-only server or transaction.
+_CLOSED = (1142, 1290, 1792, "42501", "25006")
 #: Queries that return a row if the app has any table. It may keep all of them in tenants' schemas.
 _ANY_TABLE = {
     "sqlite": "SELECT 1 FROM sqlite_master LIMIT 1",
@@ -29,6 +32,13 @@ _ANY_TABLE = {
     " WHERE schemaname NOT IN ('pg_catalog', 'information_schema') LIMIT 1",
     "mysql": "SELECT 1 FROM information_schema.tables WHERE table_schema"
     " NOT IN ('information_schema', 'mysql', 'performance_schema', 'sys') LIMIT 1",
+}
+#: Queries for the schemas that have a table. Reading a missing table would put an error in the
+#: server's log.
+_SCHEMAS_WITH = {
+    "sqlite": "SELECT NULL FROM sqlite_master WHERE name = '{}'",
+    "postgresql": "SELECT schemaname FROM pg_catalog.pg_tables WHERE tablename = '{}'",
+    "mysql": "SELECT table_schema FROM information_schema.tables WHERE table_name = '{}'",
 }
 #: How often, and how many seconds apart, Jerb tries to lock a SQLite file that is in use.
 _LOCK_TRIES, _LOCK_PAUSE = 25, 0.01
@@ -69,10 +79,6 @@ def define(namespace: str, schema: str | None = None) -> Tables:
     )
 
 
-def table_names(namespace: str) -> list[str]:
-    return [table.name for table in define(namespace)]
-
-
 def can_hold_tables(engine: sa.Engine) -> bool:
     """A database in memory, or behind one shared connection, gains nothing from the tables."""
     if isinstance(engine.pool, sa.StaticPool | sa.SingletonThreadPool):
@@ -82,65 +88,77 @@ def can_hold_tables(engine: sa.Engine) -> bool:
 
 def is_refusal(error: Exception) -> bool:
     """Whether a driver's error means that the table is missing, or closed to this connection."""
+    is_read_only = str(error).startswith("attempt to write a readonly database")
+    return _is_missing(error) or is_read_only or _code_of(error) in _CLOSED
+
+
+def _is_missing(error: Exception) -> bool:
+    return _code_of(error) in _MISSING or str(error).startswith("no such table")
+
+
+def _code_of(error: Exception) -> object:
     code = getattr(error, "errno", None) or next(iter(error.args), None)
+    if isinstance(code, int):
+        return code
     # pg8000 gives the SQLSTATE in a dict, and psycopg 3 and 2 each have an attribute for it.
     sqlstate = code.get("C") if isinstance(code, dict) else getattr(error, "sqlstate", None)
-    return (
-        code in _MYSQL_REFUSALS
-        or (sqlstate or getattr(error, "pgcode", None)) in _POSTGRESQL_REFUSALS
-        or str(error).startswith(("no such table", "attempt to write a readonly database"))
-    )
+    return sqlstate or getattr(error, "pgcode", None)
 
 
-class AppDatabase:
-    """One of the app's databases, and whether Jerb's tables are in it.
+def first_line(error: Exception) -> str:
+    return abbreviate(str(error).strip().partition("\n")[0], 200)
+
+
+class AppTable:
+    """One of Jerb's tables in one of the app's databases.
+
+    Rows are added in the app's transactions, and the first row creates the table. So a database to
+    which the app only reads, or never enqueues, stays as it is. All other work is done on
+    connections of Jerb's own.
 
     Statements go straight to the driver and name their schema. So neither a ``search_path`` nor a
     ``schema_translate_map`` that the app has chosen for a tenant affects them.
     """
 
-    def __init__(self, engine: sa.Engine, namespace: str) -> None:
+    #: The field of ``Tables`` that defines this table.
+    kind: ClassVar[str]
+
+    def __init__(self, engine: sa.Engine, app: Flask, namespace: str) -> None:
         self.engine = engine
+        self.pool = OwnPool(engine, app)
         self.backend = SCHEMES[engine.dialect.name]
         #: The base class of the driver's errors.
         self.error: type[Exception] = engine.dialect.loaded_dbapi.Error
-        #: Why the tables could not be created, or ``None``.
+        #: Why the table could not be created, or ``None``.
         self.problem: str | None = None
-        #: True while the tables are not created because the app has none of its own yet.
-        self.is_empty = False
         self._namespace = namespace
-        self._check_at = 0.0
+        self._exists = False
+        self._retry_at = 0.0
 
     @property
-    def tables(self) -> Tables:
+    def definition(self) -> sa.Table:
         """The engine learns its default schema when it first connects."""
         schema = None if self.backend == "sqlite" else self.engine.dialect.default_schema_name
-        return define(self._namespace, schema)
+        table: sa.Table = getattr(define(self._namespace, schema), self.kind)
+        return table
 
-    def name_of(self, table: sa.Table) -> str:
-        return self.engine.dialect.identifier_preparer.format_table(table)
+    @property
+    def name(self) -> str:
+        """The table's name as SQL."""
+        return self.engine.dialect.identifier_preparer.format_table(self.definition)
 
     def describe(self) -> str:
         return self.engine.url.set(query={}).render_as_string(hide_password=True)
 
-    def statements(self) -> list[str]:
-        """SQL that creates the tables and is safe to repeat. This does not connect."""
-        creates = (CreateTable(table, if_not_exists=True) for table in self.tables)
-        return [str(create.compile(dialect=self.engine.dialect)).strip() for create in creates]
-
-    def check_again(self) -> None:
-        self._check_at = 0.0
+    def create_statement(self) -> str:
+        """SQL that creates the table and is safe to repeat. This does not connect."""
+        create = CreateTable(self.definition, if_not_exists=True)
+        return str(create.compile(dialect=self.engine.dialect)).strip()
 
     @property
-    def needs_check(self) -> bool:
-        return time.monotonic() >= self._check_at
-
-    @property
-    def is_missing(self) -> bool:
-        """Whether this is a SQLite file that does not exist. Connecting would create it."""
-        path = self.engine.url.database or ""
-        # A relative path proves nothing, since the process may have changed its directory.
-        return self.backend == "sqlite" and os.path.isabs(path) and not os.path.exists(path)
+    def was_just_refused(self) -> bool:
+        """Whether the table could not be created, and it is too soon to ask again."""
+        return time.monotonic() < self._retry_at
 
     @property
     def is_in_use(self) -> bool:
@@ -148,72 +166,140 @@ class AppDatabase:
         pool = self.engine.pool
         return self.backend == "sqlite" and isinstance(pool, sa.QueuePool) and pool.checkedout() > 0
 
-    def create_tables(self, connection: Any, *, unless_empty: bool = False) -> None:
-        """Create any missing tables, on a driver's connection that is not in a transaction.
-
-        :param unless_empty: Leave a database without tables as it is. Many apps create their own
-            tables only if they find none.
-        """
-        self.is_empty = False
-        probes = [f"SELECT 1 FROM {self.name_of(table)} WHERE 1 = 0" for table in self.tables]
-        if (error := self._try(connection, probes)) is not None:
-            if unless_empty and self._has_no_tables(connection):
-                self.is_empty = True
-                return
-            failure = self._try(connection, self.statements())
-            # Creating fails also if another process creates the tables at the same moment.
-            error = self._try(connection, probes) and (failure or error)
-        if error is None:
-            self.problem, self._check_at = None, math.inf
-        elif not self._is_passing(error, connection):
-            self.problem = abbreviate(str(error).strip().partition("\n")[0], 200)
-            self._check_at = time.monotonic() + _RETRY_INTERVAL
-
-    @contextlib.contextmanager
-    def connect(self) -> Iterator[Any]:
-        """Borrow a driver's connection from the app's pool, and commit at the end."""
-        with contextlib.closing(self.engine.raw_connection()) as connection:
-            try:
-                yield connection
-                self.engine.dialect.do_commit(connection)
-            except self.error:
-                # The connection may be broken, and the app must not get it next.
-                connection.invalidate()
-                self.check_again()
-                raise
+    @property
+    def has_no_file(self) -> bool:
+        """Whether this is a SQLite file that does not exist. Connecting would create it."""
+        path = self.engine.url.database or ""
+        # A relative path proves nothing, since the process may have changed its directory.
+        return self.backend == "sqlite" and os.path.isabs(path) and not os.path.exists(path)
 
     def execute(self, connection: Any, sql: str) -> list[Any]:
-        with contextlib.closing(connection.cursor()) as cursor:
-            self.engine.dialect.do_execute_no_params(cursor, sql, None)
-            return list(cursor.fetchall()) if cursor.description else []
+        """Run a statement on a driver's connection."""
+        try:
+            return app_transaction.execute(self.engine.dialect, connection, sql)
+        except self.error as error:
+            self._exists = self._exists and not _is_missing(error)
+            raise
+
+    # In the app's transaction
 
     def write_within(self, connection: sa.Connection, sql: str) -> Exception | None:
-        """Run a statement in the app's transaction.
+        """Run a statement in the app's transaction, and first create the table if it is missing.
 
-        If the table is missing or closed to the transaction's role, return that error, and leave
-        the transaction usable.
+        If the table cannot be created or is closed to the transaction's role, return that error,
+        and leave the transaction usable. On PostgreSQL, that holds for any error.
         """
+        if (error := self._try_within(connection, sql)) is not None and _is_missing(error):
+            self._exists = False
+            if self._create_for(connection):
+                return self._try_within(connection, sql)
+        return error
+
+    def _try_within(self, connection: sa.Connection, sql: str) -> Exception | None:
         if self.backend == "postgresql":
-            return try_in_savepoint(connection, sql)
+            return app_transaction.try_in_savepoint(connection, sql)
         try:
             self.execute(connection.connection, sql)
         except self.error as error:
             # Other errors, such as a deadlock, may have rolled back the app's own writes.
             if is_refusal(error):
-                return error
+                # The traceback would form a reference cycle through the app's frames. That would
+                # keep the app's unread results open, and their locks held, until a collection.
+                return error.with_traceback(None)
             raise sa.exc.DBAPIError.instance(None, None, error, self.error) from error
         return None
 
-    def clean_up(self, sql: str) -> bool:
-        """Run a write that can be left for later. Return ``False`` if the database is too busy."""
-        with self.connect() as connection:
-            # The driver may keep a transaction open at all times, and no other can then begin.
-            locks = self.backend == "sqlite" and not connection.in_transaction
-            if locks and not self._lock_file(connection):
-                return False
-            self.execute(connection, sql)
-            if locks:
-                self.execute(connection, "COMMIT")
+    def _create_for(self, connection: sa.Connection) -> bool:
+        """Create the table while the app's transaction waits. Return whether that worked."""
+        if self.backend == "sqlite":
+            # That transaction holds the file's lock, so no other connection could do this.
+            return self._try_within(connection, self.create_statement()) is None
+        if self.was_just_refused:
+            return False
+        # The app's transaction may have a tenant's role, and on MySQL the statement would commit
+        # it. But behind a pooler, a second connection may only become free when that transaction
+        # ends. So the wait has a limit, after which the thread finishes by itself.
+        thread = threading.Thread(target=self.create, daemon=True)
+        with contextlib.suppress(RuntimeError):  # Python starts no thread while shutting down.
+            thread.start()
+            thread.join(DEADLINE)
+        return self._exists
+
+    # On connections of Jerb's own
+
+    def select(self, columns: str, rest: str) -> list[Any]:
+        """Read from the table. There are no rows if it does not exist."""
+        if self.has_no_file:
+            return []
+        with self.pool.connect() as connection:
+            if not self.exists(connection):
+                return []
+            return self.execute(connection, f"SELECT {columns} FROM {self.name} WHERE {rest}")
+
+    def delete(self, where: str) -> bool:
+        """Delete rows. Return ``False`` if the database is too busy, so that they are left."""
+        if self.has_no_file:
+            return True
+        with self.pool.connect() as connection:
+            return self._write(connection, f"DELETE FROM {self.name} WHERE {where}")
+
+    def exists(self, connection: Any) -> bool:
+        if not self._exists:
+            table = self.definition
+            found = self.execute(connection, _SCHEMAS_WITH[self.backend].format(table.name))
+            if any(schema == table.schema for (schema,) in found):
+                self._exists, self.problem, self._retry_at = True, None, 0.0
+        return self._exists
+
+    def is_beside_other_tables(self) -> bool:
+        if self.has_no_file:
+            return False
+        with self.pool.connect() as connection:
+            return bool(self.execute(connection, _ANY_TABLE[self.backend]))
+
+    def create(self, *, asked: bool = False) -> bool:
+        """Create the table if it is missing. Return whether it exists, or else set ``problem``.
+
+        :param asked: Whether the user has asked for it, and so answers for what follows.
+        """
+        try:
+            with self.pool.connect() as connection:
+                problem = self._create(connection, asked)
+        except (self.error, OSError, sa.exc.SQLAlchemyError) as error:
+            # The database may be down, or have no connection to spare. That is no lasting refusal.
+            self.problem = first_line(error)
+            return False
+        self.problem = problem
+        if problem is not None:
+            self._retry_at = time.monotonic() + _RETRY_INTERVAL
+        return problem is None
+
+    def _create(self, connection: Any, asked: bool) -> str | None:
+        if self.exists(connection):
+            return None
+        if self.backend == "postgresql" and not asked:
+            read = functools.partial(self.execute, connection)
+            if reason := publications.reason_not_to_create(read):
+                return reason
+        problem = "the database is locked"
+        try:
+            self._write(connection, self.create_statement())
+            self.engine.dialect.do_commit(connection)
+        except self.error as error:
+            # Creating fails also if another process creates the table at the same moment.
+            connection.rollback()
+            problem = first_line(error)
+        return None if self.exists(connection) else problem
+
+    def _write(self, connection: Any, sql: str) -> bool:
+        """Run a write. Return ``False`` instead if a SQLite file stays in use."""
+        # The driver may keep a transaction open at all times, and no other can then begin.
+        locks = self.backend == "sqlite" and not connection.in_transaction
+        if locks and not self._lock_file(connection):
+            return False
+        self.execute(connection, sql)
+        if locks:
+            self.execute(connection, "COMMIT")
         return True
 
     def _lock_file(self, connection: Any) -> bool:
@@ -222,43 +308,13 @@ class AppDatabase:
         While a SQLite writer waits for a reader to finish, any write of that reader fails at once
         with "database is locked". So Jerb takes the lock only at a moment when nobody has the file.
         """
-        [(timeout,)] = self.execute(connection, "PRAGMA busy_timeout")
         self.execute(connection, "PRAGMA busy_timeout = 0")
-        try:
-            for _ in range(_LOCK_TRIES):
-                try:
-                    self.execute(connection, "BEGIN EXCLUSIVE")
-                    return True
-                except self.error as error:
-                    if "locked" not in str(error):
-                        raise
-                time.sleep(_LOCK_PAUSE)
-            return False
-        finally:
-            self.execute(connection, f"PRAGMA busy_timeout = {timeout:d}")
-
-    def _has_no_tables(self, connection: Any) -> bool:
-        try:
-            return not self.execute(connection, _ANY_TABLE[self.backend])
-        except self.error:
-            return False
-        finally:
-            with contextlib.suppress(self.error):
-                connection.rollback()
-
-    def _try(self, connection: Any, statements: list[str]) -> Exception | None:
-        try:
-            for statement in statements:
-                self.execute(connection, statement)
-            self.engine.dialect.do_commit(connection)
-        except self.error as error:
-            with contextlib.suppress(self.error):
-                connection.rollback()
-            # The traceback would form a reference cycle through the app's frames. That would keep
-            # the app's unread results open, and their locks held, until a garbage collection.
-            return error.with_traceback(None)
-        return None
-
-    def _is_passing(self, error: Any, connection: Any) -> bool:
-        is_locked = self.backend == "sqlite" and "locked" in str(error)
-        return is_locked or self.engine.dialect.is_disconnect(error, connection, None)
+        for _ in range(_LOCK_TRIES):
+            try:
+                self.execute(connection, "BEGIN EXCLUSIVE")
+                return True
+            except self.error as error:
+                if "locked" not in str(error):
+                    raise
+            time.sleep(_LOCK_PAUSE)
+        return False

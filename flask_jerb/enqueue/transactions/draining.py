@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session, SessionTransactionOrigin
 from ...compat import sqlalchemy
 from ...core.transaction_hooks import Transactions
 from ...errors import JerbError
+from . import listeners
 from .buffer import KEY
 from .session import has_writes
 
@@ -78,5 +79,7 @@ def _end_snapshot(session: Session) -> None:
     if session.in_nested_transaction() or has_writes(session) or (buffer and buffer.has_jobs()):
         return
     held = sqlalchemy.connections(session)
-    if all(held.values()) and any(c.get_isolation_level() != "READ COMMITTED" for c in held):
+    if not all(held.values()) or any(connection in listeners.configured for connection in held):
+        return
+    if any(connection.get_isolation_level() != "READ COMMITTED" for connection in held):
         session.rollback()

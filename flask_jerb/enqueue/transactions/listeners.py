@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from typing import Any
-from weakref import WeakKeyDictionary, ref
+from weakref import WeakKeyDictionary, WeakSet, ref
 
 from sqlalchemy import Connection, Engine, event
 from sqlalchemy.orm import Session, SessionTransaction
@@ -13,13 +13,15 @@ from sqlalchemy.orm import Session, SessionTransaction
 from ...compat import sqlalchemy
 from ...core.job import running
 from .buffer import KEY, TransactionBuffer
-from .write_detection import writes
+from .write_detection import configures, writes
 
 #: The sessions that have begun a transaction on each connection. Test fixtures give one connection
 #: to several sessions.
 _sessions: WeakKeyDictionary[Connection, list[ref[Session]]] = WeakKeyDictionary()
 #: For each app whose engines are not known yet, a function to call when a transaction begins.
 on_begin: WeakKeyDictionary[Any, Callable[[Any], None]] = WeakKeyDictionary()
+#: The connections on which the app has set something that a rollback could undo.
+configured: WeakSet[Connection] = WeakSet()
 #: How many ``DROP`` statements this process has run. Each may have removed one of Jerb's tables.
 drops = 0
 
@@ -62,6 +64,8 @@ def _executing(cursor: Any, sql: str, parameters: Any, context: Any) -> None:
         return
     is_crud = sqlalchemy.is_insert_update_or_delete(context)
     certain = is_crud or writes(sql)
+    if not certain and configures(sql):
+        configured.add(context.root_connection)
     if certain is False:
         return
     connection = context.root_connection

@@ -34,7 +34,7 @@ from ...stores.additions import Additions
 from .. import submit
 from ..pending import PendingJob
 from . import markers
-from .app_tables import can_hold_tables
+from .app_tables import can_hold_tables, first_line
 from .outbox_table import OutboxTable, decode, digest
 
 #: Seconds for which workers leave a new row to the process that wrote it.
@@ -87,7 +87,7 @@ class Outbox:
         if engine not in self._tables:
             needed = self._is_enabled and can_hold_tables(engine)
             needed = needed and not self._store.lives_in(engine)
-            table = OutboxTable(engine, self._state.namespace) if needed else None
+            table = OutboxTable(engine, self._state) if needed else None
             self._tables.setdefault(engine, table)
         return self._tables[engine]
 
@@ -101,12 +101,10 @@ class Outbox:
         if (table := self._table_for(connection.engine)) is None:
             return None
         written_at, now = time.monotonic(), self._state.clock.estimate()
-        if (cause := table.problem) is None:
+        if not table.was_just_refused:
             if isinstance(added := table.add(connection, self._name, now, records), str):
                 return Row(self, table, added, written_at)
-            cause = str(added).partition("\n")[0]
-        if not table.is_empty:
-            self._warn_once(_refused(table, cause))
+            self._warn_once(_refused(table, table.problem or first_line(added)))
         return None
 
     def deliver(self, row: Row, jobs: Sequence[PendingJob]) -> None:
@@ -150,6 +148,7 @@ class Outbox:
         if table := self._tables.get(engine):
             with self._lock:
                 self._delivered.pop(table, None)
+            table.pool.close()
 
     def _table_for(self, engine: Engine) -> OutboxTable | None:
         """``engine.execution_options()`` makes a new engine object for the same database."""
@@ -181,11 +180,11 @@ class Outbox:
                     self._has_thread = False
                     return
             try:
-                with self._state.app.app_context():
-                    self.remove_delivered(when_idle=True)
-                    if self.store_is_down or self._has_new_rows:
+                self.remove_delivered(when_idle=True)
+                if self.store_is_down or self._has_new_rows:
+                    with self._state.app.app_context():
                         self._end_outage()
-                    self._list_name()
+                self._list_name()
             except StoreUnavailable:
                 pass
             except Exception as error:
@@ -259,9 +258,9 @@ class Outbox:
             with self._reaching(table):
                 count, oldest = table.count(names)
                 rows, age = rows + count, max(age, now - (oldest or now))
-            # Another bind may be a read-only replica, which needs no outbox.
-            if table.problem and table.engine is default:
-                problems.append(_refused(table, table.problem))
+                # Another bind may be a read-only replica, which needs no outbox.
+                if table.engine is default and (problem := _try_to_create(table)):
+                    problems.append(_refused(table, problem))
         return OutboxStatus(rows, age, problems)
 
     def _deliver_rows(self, rows: Mapping[str, bytes], read_at: float) -> list[str]:
@@ -319,9 +318,17 @@ class Outbox:
             logger.warning("%s", text)
 
 
+def _try_to_create(table: OutboxTable) -> str | None:
+    """Return what would keep a commit from creating the table, which only trying can tell."""
+    # Many apps create their own tables only if they find none at all.
+    if not table.was_just_refused and table.is_beside_other_tables():
+        table.create()
+    return table.problem
+
+
 def _refused(table: OutboxTable, cause: str) -> str:
     return (
-        f"Jerb cannot use its table {table.tables.outbox.name} in {table.describe()} ({cause}), so"
+        f"Jerb cannot use its table {table.definition.name} in {table.describe()} ({cause}), so"
         " a crash just after a commit loses that commit's jobs. Run `flask jerb setup` as a role"
         " that may create tables, or apply what `flask jerb setup --sql` prints, and grant the app"
         " SELECT, INSERT and DELETE on the table."

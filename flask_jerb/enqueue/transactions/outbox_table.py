@@ -6,21 +6,22 @@ import hashlib
 import re
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import PurePath
-from typing import Any
 
 import msgspec
 from sqlalchemy import Connection, Engine
 
 from ...chunking import chunks
+from ...core.state import AppState
 from ...ids import new_id
 from ...records import LabelledRecord, Record
-from .app_tables import AppDatabase
+from .app_tables import AppTable
 
 #: The most bytes in one part of a row.
 _PART = 1 << 20
 #: A page of rows holds about this many bytes at most.
 _PAGE_BYTES = 8 << 20
 _PAGE_ROWS = 500
+_IS_REPLICA = {"sqlite": "0", "postgresql": "pg_is_in_recovery()", "mysql": "@@global.read_only"}
 _SAFE = re.compile(r"[0-9a-f:-]*")
 _decoder = msgspec.json.Decoder(list[LabelledRecord])
 
@@ -35,22 +36,33 @@ def decode(data: bytes) -> list[Record]:
     return [r if r.labels else Record(*astuple(r)[:-1]) for r in _decoder.decode(data)]
 
 
-class OutboxTable(AppDatabase):
+def bind_of(state: AppState, engine: Engine) -> str | None:
+    """Return the key of one of the app's engines. The default engine has the key ``None``."""
+    return next((bind for bind, each in state.engines().items() if each is engine), None)
+
+
+def prefix_of(engine: Engine, bind: str | None) -> str:
+    """Return the start of the id of each row that is written through one of the app's binds.
+
+    It tells this bind's rows and markers from those of other binds and other apps. The host is
+    left out, because processes may reach it by different names.
+    """
+    return digest(PurePath(engine.url.database or "").name, bind)[:8] + ":"
+
+
+class OutboxTable(AppTable):
     """A row holds the jobs of one transaction, and its id is also its marker in the store.
 
     Every value is a number or hexadecimal, and is written into the statement. This works alike on
     every driver and character set, and lets PostgreSQL take two statements at once.
     """
 
-    def __init__(self, engine: Engine, namespace: str) -> None:
-        super().__init__(engine, namespace)
-        #: Starts the id of each row, to tell this database's markers from those of other apps. The
-        #: host is left out, because processes may reach it by different names.
-        self.prefix = digest(PurePath(engine.url.database or "").name)[:8] + ":"
+    kind = "outbox"
 
-    @property
-    def _name(self) -> str:
-        return self.name_of(self.tables.outbox)
+    def __init__(self, engine: Engine, state: AppState) -> None:
+        super().__init__(engine, state.app, state.namespace)
+        self._state = state
+        self.prefix = prefix_of(engine, bind_of(state, engine))
 
     def add(
         self, connection: Connection, store: str, now: float, records: Sequence[Record]
@@ -62,10 +74,9 @@ class OutboxTable(AppDatabase):
             values = f"'{id}', {part}, '{store}', {now!r}, "
             values += binary.format(data[start : start + _PART].hex())
             sql = (
-                f"INSERT INTO {self._name} (id, part, store, created_at, records) VALUES ({values})"
+                f"INSERT INTO {self.name} (id, part, store, created_at, records) VALUES ({values})"
             )
             if error := self.write_within(connection, sql):
-                self.check_again()
                 if part:
                     raise error  # Half a row must not be committed.
                 return error
@@ -75,46 +86,49 @@ class OutboxTable(AppDatabase):
         self, stores: Collection[str], after: str, skip: tuple[float, float]
     ) -> dict[str, bytes]:
         """The oldest rows whose ids come after ``after``, except those written during ``skip``."""
-        where = f"store IN ({sql_list(stores)}) AND id > {sql_list([after])}"
+        where = f"{self._deliverable(stores)} AND id > {sql_list([after])}"
         where += f" AND NOT (created_at > {skip[0]!r} AND created_at < {skip[1]!r})"
         ids: dict[str, None] = {}
         total = 0
-        for id, size in self._select(
+        for id, size in self.select(
             "id, length(records)", f"{where} ORDER BY id LIMIT {_PAGE_ROWS}"
         ):
             if total < _PAGE_BYTES:
                 ids[id], total = None, total + size
         parts: dict[str, list[bytes]] = {}
         if ids:
-            for id, data in self._select(
+            for id, data in self.select(
                 "id, records", f"id IN ({sql_list(ids)}) ORDER BY id, part"
             ):
                 parts.setdefault(id, []).append(bytes(data))
         return {id: b"".join(data) for id, data in parts.items()}
 
     def ids(self, limit: int) -> list[str]:
-        return [id for (id,) in self._select("id", f"part = 0 LIMIT {limit:d}")]
+        return [id for (id,) in self.select("id", f"part = 0 LIMIT {limit:d}")]
 
     def count(self, stores: Collection[str]) -> tuple[int, float | None]:
         """How many rows there are, and when the oldest was written."""
-        where = f"part = 0 AND store IN ({sql_list(stores)})"
-        count, oldest = next(iter(self._select("count(*), min(created_at)", where)), (0, None))
+        where = f"part = 0 AND {self._deliverable(stores)}"
+        count, oldest = next(iter(self.select("count(*), min(created_at)", where)), (0, None))
         return count, oldest
 
     def remove(self, ids: Sequence[str]) -> bool:
         """Return ``False`` if rows are left for later. Their markers prevent a second delivery."""
-        return self.is_missing or all(
-            self.clean_up(f"DELETE FROM {self._name} WHERE id IN ({sql_list(chunk)})")
-            for chunk in chunks(ids)
-        )
+        return all(self.delete(f"id IN ({sql_list(chunk)})") for chunk in chunks(ids))
 
-    def _select(self, columns: str, rest: str) -> list[Any]:
-        if self.is_missing:
-            return []
-        with self.connect() as connection:
-            if self.problem or self.is_empty:
-                return []
-            return self.execute(connection, f"SELECT {columns} FROM {self._name} WHERE {rest}")
+    def _deliverable(self, stores: Collection[str]) -> str:
+        """The condition for the rows of these stores that are not mere copies.
+
+        A replica may still show a row long after the row and its marker have been removed, and the
+        jobs would then run twice. So a row is left to the bind through which it was written. That
+        bind may be unknown here, so no row is taken from a server that says it is a replica.
+        """
+        binds = self._state.engines().items()
+        others = [prefix_of(engine, bind) for bind, engine in binds if engine is not self.engine]
+        where = f"store IN ({sql_list(stores)}) AND NOT {_IS_REPLICA[self.backend]}"
+        if others:
+            where += f" AND substr(id, 1, {len(self.prefix)}) NOT IN ({sql_list(others)})"
+        return where
 
 
 def sql_list(values: Iterable[str]) -> str:

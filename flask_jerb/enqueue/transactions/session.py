@@ -9,7 +9,6 @@ from weakref import WeakMethod
 
 from flask import Flask, has_app_context
 from sqlalchemy import Engine, event
-from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Mapper, Session, registry
 
 from ...compat import sqlalchemy
@@ -44,7 +43,6 @@ class SessionTracker:
         self._registries: set[registry] = set()
         self._watched: set[Engine] = set()
         self._set_up_at_drop = -1
-        self._drops_by_engine: dict[Engine, int] = {}
         self._outbox: tuple[Store, Outbox] | None = None
         listeners.listen()
         self._teardown = wrap_teardown(app, self._end_context)
@@ -77,10 +75,6 @@ class SessionTracker:
                 self._watched.add(engine)
                 if engine.dialect.name == "sqlite" and self.state.is_configured_in(engine):
                     event.listen(engine, "checkout", _weakly(self._set_up_store))
-                # This comes before the app's own listeners, which may choose a tenant's schema.
-                event.listen(engine, "checkout", _weakly(self._create_tables, engine), insert=True)
-                if engine.dialect.name == "postgresql":
-                    event.listen(engine, "checkout", _weakly(self._open_store, engine), once=True)
                 event.listen(engine, "engine_disposed", _weakly(self._forget))
         return engines
 
@@ -143,6 +137,16 @@ class SessionTracker:
         """Discard a member of an open batch if the writes made before it are rolled back."""
         if buffer := self._buffer_for([member]):
             buffer.level.members.append(member)
+
+    def open_store_behind_pooler(self) -> bool:
+        session, store = self.session(), self.state.unopened_store
+        for connection in sqlalchemy.connections(session) if session else ():
+            usable = connection.dialect.name == "postgresql" and not connection.invalidated
+            if usable and store.lives_in(connection.engine):
+                # After an error, the store's own setup does the same work and reports it.
+                with contextlib.suppress(connection.dialect.loaded_dbapi.Error):
+                    return open_through(store, connection, self.state.clock.sync)
+        return False
 
     def holds_store_lock(self) -> bool:
         """Whether the current session holds the write lock of the store's SQLite file."""
@@ -233,37 +237,6 @@ class SessionTracker:
             for engine in self.engines().values():
                 if engine.dialect.name == "sqlite" and self.state.is_configured_in(engine):
                     self._set_up_store()
-                if table := self.outbox().table_of(engine):
-                    # Taking a connection from the pool creates the tables.
-                    with contextlib.suppress(SQLAlchemyError, table.error):
-                        engine.raw_connection().close()
-
-    def _create_tables(self, engine: Engine, connection: Any, *event: Any) -> None:
-        """Create Jerb's tables when a connection leaves the pool, before the app's transaction."""
-        try:
-            table = self.outbox().table_of(engine)
-        except JerbError:
-            return  # The store is set up wrongly, which its first use will report.
-        if table is not None:
-            drops = listeners.drops
-            if table.needs_check or self._drops_by_engine.get(engine) != drops:
-                table.check_again()
-                self._drops_by_engine[engine] = drops
-                table.create_tables(connection, unless_empty=True)
-
-    def _open_store(self, engine: Engine, connection: Any, *event: Any) -> None:
-        """Behind a pooler, check the store on the app's first connection, before its transaction.
-
-        After any error, the store's first use does the same work and reports it.
-        """
-        error = engine.dialect.loaded_dbapi.Error
-        with contextlib.suppress(JerbError, error):
-            if (store := self.state.unopened_store).lives_in(engine):
-                try:
-                    if read_time := open_through(store, connection):
-                        self.state.note_store_is_set_up(read_time)
-                finally:
-                    connection.rollback()
 
     def _forget(self, engine: Engine) -> None:
         if self._outbox is not None:
@@ -320,13 +293,13 @@ def has_writes(session: Session) -> bool:
     return sqlalchemy.has_changes(session) or (buffer is not None and buffer.has_writes())
 
 
-def _weakly(method: Callable[..., None], *args: Any) -> Callable[..., None]:
+def _weakly(method: Callable[..., None]) -> Callable[..., None]:
     """Wrap a method as an engine listener that holds no strong reference to the app.
 
     Flask-SQLAlchemy keeps an engine for as long as its app lives, so the app would never be freed.
     """
     reference = WeakMethod(method)
-    return lambda *event: alive(*args, *event) if (alive := reference()) else None
+    return lambda *event: alive(*event) if (alive := reference()) else None
 
 
 def _transactional_options(jobs: Sequence[PendingJob]) -> set[bool | str]:

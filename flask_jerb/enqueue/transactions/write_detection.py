@@ -1,4 +1,4 @@
-"""Tells from its text whether a SQL statement writes.
+"""Tells from its text whether a SQL statement writes, or configures its connection.
 
 The answers are cached, so a statement that the app repeats costs one look-up.
 """
@@ -22,6 +22,13 @@ _READ_ONLY_CALLS = re.compile(
     "|distinct|values|cast|count|sum|min|max|avg|coalesce|lower|upper|now|nextval"
     "|txid_current_if_assigned"
 )
+_SETS = re.compile(r"^\s*(set|reset|use|lock)\b|\bset_config\s*\(", re.IGNORECASE)
+
+
+@functools.lru_cache(maxsize=512)
+def configures(sql: str) -> bool:
+    """Whether a statement takes a role, a setting or a table's lock for the statements after it."""
+    return bool(_SETS.search(_STRINGS_AND_COMMENTS.sub(" ", sql)))
 
 
 @functools.lru_cache(maxsize=512)

@@ -52,28 +52,35 @@ class SQLAdditions(Store):
         with suppress(StoreUnavailable):
             self._call(self._find_or_create_additions, patience=_SETUP_PATIENCE)
 
-    def _find_or_create_additions(self, connection: Connection) -> None:
-        db = self._db
+    def _refusal_to_create(self, connection: Connection) -> str | None:
+        reason = self._db.reason_not_to_create(connection)
+        return reason and (
+            f"Jerb does not create its tables in {self.describe()} unasked: {reason}. To create"
+            " them, run `flask jerb setup`, or the statements that `flask jerb setup --sql` prints."
+        )
+
+    def _find_or_create_additions(self, connection: Connection, asked: bool = False) -> None:
+        db, missing = self._db, None
         try:
             versions = db.versions(connection, db.additions, db.entries, db.labels)
             check_additions(max(versions, default=0), self)
-            if not versions:
+            if not versions and not asked:
+                missing = self._refusal_to_create(connection)
+            if not versions and not missing:
                 db.create(connection, db.added_tables)
-            if ADDITIONS_VERSION not in versions:
+            if ADDITIONS_VERSION not in versions and not missing:
                 connection.write(db.stamp(db.additions, ADDITIONS_VERSION))
         except Exception as error:
             if not db.is_denied(error):
                 raise
             connection.write("ROLLBACK")
-            self._looked_at = time.monotonic()
-            self._missing = (
+            missing = (
                 f"The database user of {self.describe()} may not create or use the tables"
                 f" {', '.join(table.name for table in db.added_tables)}. Run `flask jerb setup`"
                 " as a user who may create them, and grant the app's user access to them."
             )
-            db.has_additions = False
-        else:
-            self._missing, db.has_additions = None, True
+        self._looked_at = time.monotonic()
+        self._missing, db.has_additions = missing, missing is None
 
     def missing_additions(self) -> str | None:
         return self._check_additions(LOOK_AGAIN_AFTER)

@@ -1,4 +1,4 @@
-"""Learning what a process needs to know of its PostgreSQL store, through the app's connection.
+"""Learning what a process needs to know of its PostgreSQL store, in the app's transaction.
 
 Behind a pooler such as PgBouncer, the app's open transactions may hold every server connection.
 A first enqueue inside one of them would then wait in vain for a connection of the store's own.
@@ -7,51 +7,69 @@ A first enqueue inside one of them would then wait in vain for a connection of t
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from typing import Any
+
+import sqlalchemy as sa
 
 from ..additions import ADDITIONS_VERSION
 from ..base import FORMAT_VERSION, Store
+from . import app_transaction
 from .connections import Row
+from .dialect import Dialect
 from .store import SQLStore
+
+#: libpq's status for a connection that is idle inside a transaction which has not failed.
+_IN_TRANSACTION = 2
 
 
 class _Borrowed:
-    """The app's driver connection, with the interface of the store's own."""
+    """The app's connection, with the interface of the store's own."""
 
-    def __init__(self, raw: Any) -> None:
-        self._raw = raw
+    def __init__(self, connection: sa.Connection) -> None:
+        self._connection = connection
 
     def read(self, sql: str, params: Sequence[object] = ()) -> Sequence[Row]:
-        with closing(self._raw.cursor()) as cursor:
-            cursor.execute(sql, tuple(params) or None)
-            return list(cursor.fetchall())
+        return app_transaction.execute(self._connection.dialect, self._connection.connection, sql)
 
     def write(self, sql: str, params: Sequence[object] = ()) -> int:
         raise NotImplementedError("The app's connection is borrowed only for reading.")
 
 
-def open_through(store: Store, raw: Any) -> Callable[[], float] | None:
-    """Check the store's tables on a connection of the app's that is not in a transaction.
+def open_through(
+    store: Store, connection: sa.Connection, sync_clock: Callable[[Callable[[], float]], None]
+) -> bool:
+    """Check the store's tables and read its time, and leave the transaction as it was.
 
-    Return a function that reads the store's time there. The result is ``None`` if there is no
-    pooler, or if ``setup`` has work to do. The caller rolls the connection back.
+    Return ``False`` if there is no pooler, or if ``setup`` has work to do.
     """
     # Only psycopg reports the process id, by which a pooler is recognized.
-    if not isinstance(store, SQLStore) or not hasattr(raw, "info"):
-        return None
-    db, connection = store._db, _Borrowed(raw)
-    [(pid, has_tables)] = connection.read(
-        "SELECT pg_backend_pid(), to_regclass(%s) IS NOT NULL", (db.additions,)
-    )
-    if pid == raw.info.backend_pid or not has_tables:
-        return None
+    info: Any = getattr(connection.connection.dbapi_connection, "info", None)
+    if not isinstance(store, SQLStore) or info is None:
+        return False
+    if info.transaction_status != _IN_TRANSACTION:
+        return False
+    db, borrowed = store._db, _Borrowed(connection)
+    borrowed.read("SAVEPOINT jerb")
+    try:
+        if borrowed.read("SELECT pg_backend_pid()")[0][0] == info.backend_pid:
+            return False
+        # The transaction may have chosen a tenant. The savepoint undoes these two changes.
+        borrowed.read("SET LOCAL role TO DEFAULT; SET LOCAL search_path TO DEFAULT")
+        if not _is_current(db, borrowed):
+            return False
+        db.schema, db.has_additions = db.find_schema(borrowed), True
+        sync_clock(lambda: db.now(borrowed))
+        return True
+    finally:
+        borrowed.read("ROLLBACK TO SAVEPOINT jerb; RELEASE SAVEPOINT jerb")
+
+
+def _is_current(db: Dialect, connection: _Borrowed) -> bool:
     db.check_version(connection)
-    for version, tables in (
-        (FORMAT_VERSION, (db.format, db.jobs, db.cells)),
-        (ADDITIONS_VERSION, (db.additions, db.entries, db.labels)),
-    ):
-        if max(db.versions(connection, *tables), default=0) != version:
-            return None
-    db.schema, db.has_additions = db.find_schema(connection), True
-    return lambda: db.now(connection)
+    return all(
+        max(db.versions(connection, *tables), default=0) == version
+        for version, tables in (
+            (FORMAT_VERSION, (db.format, db.jobs, db.cells)),
+            (ADDITIONS_VERSION, (db.additions, db.entries, db.labels)),
+        )
+    )

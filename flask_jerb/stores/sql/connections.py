@@ -13,9 +13,11 @@ from contextlib import suppress
 from typing import Any, Generic, Protocol, TypeVar, cast
 
 import sqlalchemy as sa
+from flask import Flask
 
 from ..base import DEADLINE
 from ..connections import SPARE_LIFETIME, Refusals
+from . import own_connections
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
@@ -26,9 +28,6 @@ MAX_CONNECTIONS = 8
 _REFUSAL_PAUSE = 2.0
 #: Seconds between two checks for a statement or a connection attempt that is overdue.
 _STEP = 0.25
-# Connections inherited through a fork are kept here, so that they are never closed. Closing one
-# would also end it for the parent process.
-_inherited: list[object] = []
 
 
 class Connection(Protocol):
@@ -95,7 +94,7 @@ class ServerConnection:
         self.waited = 0.0
         self.deadline = DEADLINE
         self.used_at = time.monotonic()
-        self.close = weakref.finalize(self, _close, os.getpid(), raw, self.socket)
+        self.close = own_connections.close_with(self, raw, self.socket)
 
     def read(self, sql: str, params: Sequence[object] = ()) -> Sequence[Row]:
         self.write(sql, params)
@@ -117,14 +116,6 @@ class ServerConnection:
             return bool(selector.select(timeout))
 
 
-def _close(pid: int, raw: Any, own_socket: socket.socket) -> None:
-    if pid != os.getpid():
-        _inherited.append((raw, own_socket))
-        return
-    with suppress(Exception), own_socket:
-        raw.close()
-
-
 C = TypeVar("C", bound=ServerConnection)
 
 
@@ -139,6 +130,8 @@ class ServerPool(Generic[C]):
         self._engine = engine
         self._make = make
         self.refusals = Refusals()
+        #: Returns the app whose context the engine's listeners get, if there is one.
+        self.app: Callable[[], Flask | None] = lambda: None
         self._reset()
 
     def _reset(self) -> None:
@@ -272,13 +265,8 @@ class ServerPool(Generic[C]):
                     connection.close()
 
     def _open(self) -> C:
-        # A copy of the engine's pool uses the engine's connection arguments and event listeners,
-        # but takes none of the app's connections.
-        proxy = self._engine.pool.recreate().connect()
-        raw: Any = proxy.dbapi_connection
-        proxy.detach()
+        raw = own_connections.connect(self._engine, self.app())
         try:
-            raw.commit()
             self._engine.dialect.set_isolation_level(raw, "AUTOCOMMIT")
             return self._make(raw)
         except BaseException:

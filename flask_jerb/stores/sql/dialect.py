@@ -192,6 +192,10 @@ class Dialect(ABC):
     def definition(self, table: sa.Table) -> list[str]:
         """Return the statements that create a table and its indexes, unless they exist."""
 
+    def reason_not_to_create(self, connection: Connection) -> str | None:
+        """Return why creating tables is left to ``flask jerb setup`` here, if it is."""
+        return None
+
     def create(self, connection: Connection, tables: Sequence[sa.Table]) -> None:
         """Create the tables that are missing. Several processes may do so at the same time."""
         for sql in chain.from_iterable(map(self.definition, tables)):
@@ -310,13 +314,19 @@ class Dialect(ABC):
         key: Sequence[str],
         others: Sequence[str],
         rows: Sequence[Row],
+        *,
+        are_new: bool = False,
     ) -> None:
-        """Insert rows of the columns ``key`` and ``others``, or replace those that exist."""
+        """Insert rows of the columns ``key`` and ``others``, or replace those that exist.
+
+        :param are_new: The caller knows that none exists. The role then needs only ``INSERT``.
+        """
+        on_conflict = "" if are_new else self.on_conflict(key, others)
         target = f"{table} ({', '.join((*key, *others))})"
         row = f"({placeholders(len(key) + len(others))})"
         for part in chunks_by_weight(rows, _text_length, 500):
             sql = f"INSERT INTO {target} VALUES {','.join([row] * len(part))}"
-            connection.write(f"{sql} {self.on_conflict(key, others)}", [*chain.from_iterable(part)])
+            connection.write(f"{sql} {on_conflict}", [*chain.from_iterable(part)])
 
     def on_conflict(self, key: Sequence[str], others: Sequence[str]) -> str:
         """Return the clause that makes an insert overwrite the row that has the same key."""

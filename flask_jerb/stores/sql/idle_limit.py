@@ -18,13 +18,21 @@ _FLAG = "jerb_idle_limit"
 
 
 def set_on_mysql(connection: Connection) -> None:
-    """MySQL has the limit only for whole sessions, so it is lifted when the pool gets this one."""
+    """MySQL has the limit only for whole sessions, so it is lifted when the pool gets this one.
+
+    If the app keeps the connection after the transaction, call :func:`lift`.
+    """
     if _FLAG in connection.info:
         return
     if not event.contains(connection.engine.pool, "checkin", _lift):
         event.listen(connection.engine.pool, "checkin", _lift)
     connection.exec_driver_sql(f"SET @jerb_wait = @@wait_timeout, wait_timeout = {SECONDS}")
     connection.info[_FLAG] = True
+
+
+def lift(connection: Connection) -> None:
+    if not (connection.closed or connection.invalidated):
+        _lift(connection.connection.dbapi_connection, connection.connection)
 
 
 def _lift(connection: Any, entry: Any) -> None:

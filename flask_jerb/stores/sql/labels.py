@@ -12,11 +12,13 @@ from .connections import Connection
 from .dialect import Dialect
 
 
-def add(connection: Connection, db: Dialect, labels: Sequence[Label]) -> None:
+def add(
+    connection: Connection, db: Dialect, labels: Sequence[Label], *, are_new: bool = False
+) -> None:
     # One statement cannot write a row twice. Sorting prevents deadlocks between writers.
     latest = {(label.job, label.name): label.at for label in labels}
     rows = [(*key, at) for key, at in sorted(latest.items())]
-    db.upsert(connection, db.labels, ("job", "name"), ("at",), rows)
+    db.upsert(connection, db.labels, ("job", "name"), ("at",), rows, are_new=are_new)
 
 
 def remove(connection: Connection, db: Dialect, labels: Sequence[Label]) -> None:

@@ -22,9 +22,9 @@ from ...ids import is_id
 from ...records import READY, Change, Record, claim_order
 from ..additions import Entry
 from ..base import DEADLINE, Receipt, Shares, record_size
-from ..savepoints import try_in_savepoint
 from . import postgresql_statements as statements
-from . import reads
+from . import publications, reads
+from .app_transaction import try_in_savepoint
 from .connections import Connection, Notifier, Row, ServerConnection, placeholders
 from .dialect import GRANT_ADVICE, ErrorKind, require_version
 from .exchange import CHANGEABLE, ServerDialect, transpose
@@ -49,6 +49,9 @@ _MAY_INSERT = sa.text(
 _MAY_INSERT_BY_CATALOG = sa.text(
     "SELECT current_user, has_table_privilege(oid, 'INSERT') FROM pg_class"
     " WHERE relname = :name AND relnamespace = to_regnamespace(:schema)"
+)
+_HIDDEN_IN = (
+    "SELECT schemaname FROM pg_catalog.pg_tables WHERE tablename = %s AND to_regclass(%s) IS NULL"
 )
 #: Changes with more characters than this are split over several statements.
 _LONGEST_STATEMENT = 8_000_000
@@ -241,9 +244,9 @@ class PostgreSQL(ServerDialect[PostgresConnection]):
     def find_schema(self, connection: Connection) -> str:
         sql = (
             "SELECT nspname FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace"
-            " WHERE pg_class.oid = %s::regclass"
+            f" WHERE pg_class.oid = '{self.jobs}'::regclass"
         )
-        return str(connection.read(sql, (self.jobs,))[0][0])
+        return str(connection.read(sql)[0][0])
 
     def now(self, connection: Connection) -> float:
         return float(connection.read("SELECT extract(epoch FROM clock_timestamp())")[0][0])
@@ -281,6 +284,19 @@ class PostgreSQL(ServerDialect[PostgresConnection]):
         # transaction even with IF NOT EXISTS.
         body = ";\n".join(steps)
         return [f"DO $$ BEGIN IF to_regclass('{name}') IS NULL THEN\n{body};\nEND IF; END $$"]
+
+    def reason_not_to_create(self, connection: Connection) -> str | None:
+        # Only the app's connections get what a checkout listener sets. New tables would hide the
+        # jobs that are stored in the schema which that listener chooses.
+        if self.engine.pool.dispatch.checkout and (
+            hidden := connection.read(_HIDDEN_IN, (self.tables.jobs.name, self.jobs))
+        ):
+            return (
+                f"it has tables in the schema {hidden[0][0]!r}, which its connections do not"
+                " search. To use those, set search_path in a connect listener instead of a checkout"
+                " listener"
+            )
+        return publications.reason_not_to_create(connection.read)
 
     def create(self, connection: Connection, tables: Sequence[sa.Table]) -> None:
         connection.write(self.begin)

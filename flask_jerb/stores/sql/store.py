@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import random
 import time
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
+from flask import Flask
 
 from ...chunking import chunks_by_weight
 from ...errors import StoreUnavailable
@@ -18,7 +20,7 @@ from ..additions import labels_in
 from ..base import DEADLINE, Cell, Count, Outlook, Query, Receipt, Swap, record_size
 from . import labels, reads, writes
 from .additions import SQLAdditions
-from .connections import Connection, T
+from .connections import Connection, ServerPool, T
 from .dialect import Dialect, ErrorKind
 from .drivers import backend_of, engine_as_secure_as, parse_url, server_engine
 from .search import search
@@ -53,13 +55,26 @@ class SQLStore(SQLAdditions):
         self._call(self._setup)
         self._set_up_additions()
 
-    def _setup(self, connection: Connection, tables_missing: bool = False) -> None:
+    def create_tables(self) -> None:
+        """Create the missing tables, even in a database where :meth:`setup` declines to."""
+        self._call(self._setup, False, True)
+        self._call(self._find_or_create_additions, True)
+
+    def _serve(self, app: Flask) -> None:
+        if isinstance(pool := self._db.pool, ServerPool):
+            pool.app = weakref.ref(app)
+
+    def _setup(
+        self, connection: Connection, tables_missing: bool = False, asked: bool = False
+    ) -> None:
         db = self._db
         db.check_version(connection)
         tables = db.format, db.jobs, db.cells
         versions = db.versions(connection, *tables)
         base.check_format(max(versions, default=0), self)
         if not versions or (tables_missing and db.repairs_indexes):
+            if not asked and (refusal := self._refusal_to_create(connection)):
+                raise StoreUnavailable(refusal)
             db.create(connection, db.tables)
             base.check_format(max(db.versions(connection, *tables), default=0), self)
         if base.FORMAT_VERSION not in versions:
@@ -199,7 +214,8 @@ class SQLStore(SQLAdditions):
                         f" {self.describe()}. Roll it back and try again."
                     )
         if new_labels:
-            labels.add(self._db.app_connection(connection), self._db.qualified(), new_labels)
+            within = self._db.app_connection(connection)
+            labels.add(within, self._db.qualified(), new_labels, are_new=True)
 
     def _call(
         self,

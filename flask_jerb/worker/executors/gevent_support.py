@@ -69,16 +69,21 @@ class _SQLiteLockWait:
         self._seconds = _MIN_LOCK_WAIT
         # Importing sqlite3 here would cost a megabyte in every worker that uses another database.
         self._error = engine.dialect.loaded_dbapi.OperationalError
-        event.listen(engine, "checkout", self._disable_busy_timeout)
+        event.listen(engine, "checkout", self._on_checkout)
+        # The connections that Jerb opens for the outbox and for steps are never checked out.
+        event.listen(engine, "connect", self._disable_busy_timeout)
         sqlalchemy_engine.wrap_driver_calls(engine, self._retry_while_locked)
 
-    def _disable_busy_timeout(self, connection: Any, entry: Any, proxy: Any) -> None:
+    def _on_checkout(self, connection: Any, entry: Any, proxy: Any) -> None:
         if "jerb_no_wait" not in entry.info:
-            # The app may have set the timeout in the URL, in `connect_args` or with a pragma.
-            [(milliseconds,)] = connection.execute("PRAGMA busy_timeout").fetchall()
-            self._seconds = max(self._seconds, milliseconds / 1000)
-            connection.execute("PRAGMA busy_timeout = 0").close()
+            self._disable_busy_timeout(connection, entry)
             entry.info["jerb_no_wait"] = True
+
+    def _disable_busy_timeout(self, connection: Any, entry: Any) -> None:
+        # The app may have set the timeout in the URL, in `connect_args` or with a pragma.
+        [(milliseconds,)] = connection.execute("PRAGMA busy_timeout").fetchall()
+        self._seconds = max(self._seconds, milliseconds / 1000)
+        connection.execute("PRAGMA busy_timeout = 0").close()
 
     def _retry_while_locked(self, call: Callable[..., None]) -> Callable[..., None]:
         def retrying(*args: Any, **kwargs: Any) -> None:

@@ -1,6 +1,5 @@
 """Jobs that commit with the app's data although the store is somewhere else."""
 
-import gc
 import sqlite3
 import time
 from contextlib import closing, contextmanager
@@ -10,8 +9,6 @@ from unittest.mock import Mock
 import gevent
 import pytest
 import sqlalchemy as sa
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 from flask import Flask
 from flask_sqlalchemy import SQLAlchemy
 
@@ -262,34 +259,47 @@ def test_a_tenants_schema_does_not_hide_the_table(site, backend, translated):
 
 
 @databases
-def test_alembic_ignores_the_table_and_dropping_it_does_no_harm(site, backend):
-    name = f"{backend.namespace}_outbox"
-    with site.app.app_context():
-        with site.db.engine.connect() as connection:
-            assert sa.inspect(connection).has_table(name)
-            changes = compare_metadata(MigrationContext.configure(connection), site.db.metadata)
-            assert name not in repr(changes)
-        # Jerb does not see this statement, just as if another process had run it.
-        [table] = state(site).outbox().tables()
-        with table.connect() as connection:
-            table.execute(connection, f"DROP TABLE {name}")
-    assert sign_up(site, "ada").refresh().status == "ready"
+def test_the_next_commit_creates_a_table_that_was_dropped(site, backend):
+    sign_up(site, "eve")
+    assert site.jerb.drain() == 1
+    with site.app.app_context(), site.db.engine.begin() as connection:
+        connection.exec_driver_sql(f"DROP TABLE {backend.namespace}_outbox")
     with dying():
-        sign_up(site, "bob")
-    assert (site.jerb.drain(), site.names()) == (2, ["ada", "bob"])
+        sign_up(site, "ada")
+    assert (site.jerb.drain(), site.ran) == (1, ["eve", "ada"])
+
+
+@databases
+def test_a_transaction_with_an_old_snapshot_can_write_the_first_row(site):
+    with dying(), site.app.app_context():
+        site.db.session.connection(execution_options={"isolation_level": "SERIALIZABLE"})
+        site.db.session.scalars(sa.select(site.User)).all()
+        site.note.delay(site.add("ada"))
+        site.db.session.commit()
+    assert (site.jerb.drain(), site.names()) == (1, ["ada"])
+
+
+@pytest.mark.stores("postgresql", "mariadb")
+def test_rows_are_delivered_after_the_server_has_ended_jerbs_connection(make_site, own_backend):
+    site = make_site(SQLALCHEMY_DATABASE_URI=own_backend.url, JERB_URL="sqlite:///jobs.sqlite")
+    with dying():
+        sign_up(site, "ada")
+    assert len(rows(site)) == 1
+    own_backend.server.restart()
+    state(site).outbox().flush()
+    assert (len(site.jerb.jobs()), rows(site)) == (1, [])
 
 
 @pytest.mark.stores("postgresql")
 def test_a_role_that_cannot_create_the_table_works_without_it(site, make_site, backend):
     role = f"{backend.namespace}_role"
     with site.app.app_context(), site.db.engine.begin() as connection:
-        connection.exec_driver_sql(f"DROP TABLE {backend.namespace}_outbox")
         connection.exec_driver_sql(f"CREATE ROLE {role}")
         connection.exec_driver_sql(f"GRANT ALL ON {site.table}, {site.table}_id_seq TO {role}")
     options = {"connect_args": {"options": f"-c role={role}"}}
     limited = make_site(typed, **{**site.app.config, "SQLALCHEMY_ENGINE_OPTIONS": options})
-    assert sign_up(limited, "ada").refresh().status == "ready"
     assert "flask jerb setup" in reasons(limited)["no_outbox"]
+    assert sign_up(limited, "ada").refresh().status == "ready"
 
 
 def test_the_outbox_can_be_turned_off(file_site):
@@ -317,19 +327,17 @@ def test_setup_prints_or_creates_the_table(file_site):
     assert "app.sqlite is ready" in run(args=["jerb", "setup"]).output
 
 
-def test_a_database_without_tables_stays_so_until_the_app_creates_its_own(tmp_path, caplog):
+def test_a_database_without_tables_stays_so(tmp_path, caplog):
     app = Flask("new", instance_path=str(tmp_path))
     app.config.update(SQLALCHEMY_DATABASE_URI="sqlite:///app.sqlite", JERB_URL="sqlite:///j.sqlite")
     db, jerb = SQLAlchemy(app), Jerb(app)
-    db.Table("things", sa.Column("id", sa.Integer))
     with app.app_context():
         jerb.drain()
         assert not (tmp_path / "app.sqlite").exists()
         assert sa.inspect(db.engine).get_table_names() == []
         jerb.drain()
+        health.check(app.extensions["jerb"])
         assert sa.inspect(db.engine).get_table_names() == []
-        db.create_all()
-        assert "jerb_outbox" in sa.inspect(db.engine).get_table_names()
     assert "outbox" not in caplog.text
     close_app(app)
 
@@ -344,8 +352,7 @@ def test_removing_rows_does_not_wait_for_a_reader_who_may_write_next(file_site, 
         reader.execute(f"SELECT * FROM {site.table}").fetchall()
         assert not table.remove(ids)
     assert table.remove(ids)
-    with table.connect() as connection:
-        assert (table.execute(connection, "PRAGMA busy_timeout"), rows(site)) == ([(5000,)], [])
+    assert rows(site) == []
 
 
 def test_a_process_removes_no_rows_during_its_own_sqlite_transaction(file_site):
@@ -370,19 +377,3 @@ def test_a_deleted_sqlite_file_is_not_created_again(file_site, tmp_path):
     (tmp_path / "app.sqlite").unlink()
     state(site).outbox().flush()
     assert not (tmp_path / "app.sqlite").exists()
-
-
-def test_looking_for_the_table_keeps_none_of_the_apps_results_open(app, tmp_path):
-    app.config["SQLALCHEMY_DATABASE_URI"] = f"sqlite:///{tmp_path}/app.sqlite?timeout=0.1"
-    app.config["JERB_URL"] = f"sqlite:///{tmp_path}/jobs.sqlite"
-    db, _ = SQLAlchemy(app), Jerb(app)
-    db.Table("things", sa.Column("id", sa.Integer))
-    gc.disable()
-    try:
-        with app.app_context():
-            # This statement holds the file's lock for as long as its unread result exists.
-            db.session.execute(sa.text("PRAGMA journal_mode = WAL"))
-            db.create_all()
-            assert sa.inspect(db.engine).has_table("things")
-    finally:
-        gc.enable()

@@ -1,0 +1,111 @@
+"""Jerb's own connections to one of the app's databases, for work outside the app's transactions."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+from flask import Flask
+from sqlalchemy import Engine
+
+from ...stores.connections import SPARE_LIFETIME
+from ...stores.sql import own_connections
+
+_MAX_CONNECTIONS = 4
+#: A connection that has been idle for this many seconds is tested before it is used again.
+_PING_AFTER = 0.1
+
+
+class _Entry:
+    def __init__(self, connection: Any) -> None:
+        self.connection = connection
+        self.close = own_connections.close_with(self, connection)
+        self.used_at = time.monotonic()
+
+
+class OwnPool:
+    """Works with any driver that the app uses, which the store's pool does not.
+
+    SQLAlchemy's pools are of no use here, because the app may listen to the events of them all.
+    """
+
+    def __init__(self, engine: Engine, app: Flask) -> None:
+        self._engine = engine
+        self._app = weakref.ref(app)
+        self._reset()
+
+    def _reset(self) -> None:
+        self._pid = os.getpid()
+        self._capacity = threading.Semaphore(_MAX_CONNECTIONS)
+        self._lock = threading.Lock()
+        #: The most recently used connection is last.
+        self._idle: list[_Entry] = []
+        self._has_timer = False
+
+    @contextlib.contextmanager
+    def connect(self) -> Iterator[Any]:
+        """Lend a driver's connection, and commit at the end. After an error it is closed."""
+        if self._pid != os.getpid():
+            self._reset()
+        dialect = self._engine.dialect
+        with self._capacity:
+            entry = self._reuse() or _Entry(own_connections.connect(self._engine, self._app()))
+            try:
+                yield entry.connection
+                dialect.do_commit(entry.connection)
+            except BaseException:
+                entry.close()
+                raise
+            if dialect.name == "sqlite":
+                # Opening a file is quick, and no SQLite connection may be open during a fork.
+                entry.close()
+            else:
+                self._keep(entry)
+
+    def close(self) -> None:
+        """Close the idle connections. A later call opens new ones."""
+        idle, self._idle = self._idle, []
+        for entry in idle:
+            entry.close()
+
+    def _reuse(self) -> _Entry | None:
+        dialect = self._engine.dialect
+        with self._lock:
+            entry = self._idle.pop() if self._idle else None
+        if entry is not None and time.monotonic() - entry.used_at > _PING_AFTER:
+            try:
+                dialect.do_ping(entry.connection)
+            except (dialect.loaded_dbapi.Error, OSError):
+                entry.close()
+                return self._reuse()
+        return entry
+
+    def _keep(self, entry: _Entry) -> None:
+        entry.used_at = time.monotonic()
+        with self._lock:
+            self._idle.append(entry)
+            if not self._has_timer:
+                self._start_timer()
+
+    def _start_timer(self) -> None:
+        timer = threading.Timer(SPARE_LIFETIME, self._close_spares)
+        timer.daemon = True
+        with contextlib.suppress(RuntimeError):  # Python starts no thread while shutting down.
+            timer.start()
+            self._has_timer = True
+
+    def _close_spares(self) -> None:
+        # Under gevent, a timer survives a fork.
+        if self._pid != os.getpid():
+            return
+        with self._lock:
+            self._has_timer = False
+            while self._idle and time.monotonic() - self._idle[0].used_at > SPARE_LIFETIME:
+                self._idle.pop(0).close()
+            if self._idle:
+                self._start_timer()
