@@ -328,6 +328,9 @@ class Jerb(Declarations):
         :param queues: The queues to serve. By default, the settings decide.
         :param concurrency: How many jobs run at once. By default, the settings decide.
         """
+        from .worker.startup import check_platform
+
+        check_platform()
         monkey = sys.modules.get("gevent.monkey")
         if monkey is None or not all(map(monkey.is_module_patched, ("socket", "threading"))):
             raise JerbError(

@@ -84,3 +84,19 @@ def test_the_commands_that_run_a_worker_refuse(project, command):
     code, output = flask(project, "jerb", *command.split())
     assert code == 1
     assert output.startswith("Error: A worker cannot run on Windows")
+
+
+@pytest.mark.stores("sqlite")
+def test_an_embedded_worker_refuses(project):
+    project.write("app.cli.command('serve')(lambda: jerb.start())")
+    code, output = flask(project, "serve")
+    assert code == 1
+    assert "JerbError: A worker cannot run on Windows" in output
+
+
+@pytest.mark.stores("sqlite")
+def test_any_text_can_be_written_to_a_file(project):
+    app = project.write("greet = jerb.job(name='greet')(lambda name: None)")
+    job = app.greet.delay("Łukasz 🙂")
+    code, output = flask(project, "jerb", "show", job.id, env={"PYTHONIOENCODING": "cp1252"})
+    assert (code, "Łukasz 🙂" in output) == (0, True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -47,6 +48,9 @@ class Group(click.Group):
 @click.group(cls=Group)
 def jerb() -> None:
     """Run and manage background jobs."""
+    # Windows gives a pipe or a file an encoding that lacks most characters.
+    if sys.platform == "win32" and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
 
 
 def load_state() -> AppState:
