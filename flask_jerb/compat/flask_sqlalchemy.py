@@ -45,7 +45,9 @@ def on_new_session(db: Any, callback: Callable[[Session], None]) -> Callable[[],
     """
     sessions: Any = getattr(db.session, "registry", None)
     if type(getattr(sessions, "createfunc", None)) is not _AnnouncingFactory:
-        default_scope = private(sys.modules["flask_sqlalchemy.session"], "_app_ctx_id")
+        from flask_sqlalchemy import session
+
+        default_scope = private(session, "_app_ctx_id")
         if getattr(sessions, "scopefunc", None) is not default_scope:
             return None
         sessions.createfunc = _AnnouncingFactory(sessions.createfunc)

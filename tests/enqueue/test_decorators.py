@@ -108,7 +108,7 @@ def test_a_call_that_is_sure_to_fail_is_still_refused(jerb, decorate):
         move.delay()
 
 
-@pytest.mark.skipif(sys.version_info < (3, 14), reason="Annotations are lazy since Python 3.14.")
+@pytest.mark.only_if(sys.version_info >= (3, 14), reason="Annotations are lazy since Python 3.14.")
 def test_annotations_may_name_what_is_defined_later_or_never(jerb):
     @jerb.job(secrets=["token"], limit=Limit(1, key=lambda token: token))
     @passes_on
