@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
 
-from ..config.parsing import as_word, is_blank, nearest, show, wrong
+from ..config.parsing import as_word, is_blank, nearest, read_datetime, show, wrong
 from ..errors import ConfigError
 from . import cron_description, cron_syntax
 from .cron_pattern import Pattern, compile_pattern
@@ -171,12 +171,7 @@ class Cron:
 
 def _floor(when: datetime) -> datetime:
     """Convert a time to UTC, and round it down to a whole second."""
-    if not isinstance(when, datetime) or when.utcoffset() is None:
-        raise ConfigError(
-            "Cron needs a datetime with a time zone, such as datetime.now(UTC), not "
-            + ("a naive one." if isinstance(when, datetime) else f"{show(when)}.")
-        )
-    return when.astimezone(UTC).replace(microsecond=0)
+    return read_datetime(when, "The time for Cron").astimezone(UTC).replace(microsecond=0)
 
 
 def _read_dialect(dialect: object) -> str | None:

@@ -356,7 +356,7 @@ def test_an_unknown_zone_is_refused_by_name(zone, cause):
 
 
 def test_a_naive_time_is_refused():
-    with pytest.raises(ConfigError, match="naive"):
+    with pytest.raises(ConfigError, match="time zone"):
         Cron("@daily").next_after(datetime(2027, 1, 1))
 
 
