@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 import sqlite3
+import sys
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
 from operator import attrgetter
@@ -21,6 +23,7 @@ from sqlalchemy.dialects import sqlite
 from sqlalchemy.schema import CreateTable
 
 from ...chunking import chunks
+from ...log import logger, printable
 from ...records import RUNNING, STATUSES, Change, Record
 from . import reads
 from .connections import Connection, Row, T, placeholders
@@ -28,6 +31,7 @@ from .dialect import ErrorKind, require_version
 from .exchange import SET_RUNNING, ExchangeDialect, changed_columns
 from .polling import Poller
 from .schema import COLUMNS, LISTING, Index, Types
+from .sqlite_files import DatabaseFiles
 
 _FILE_OPTIONS = ("mode", "vfs")
 _GUARD = attrgetter("id", "was", "claim")
@@ -62,7 +66,7 @@ class SQLite(ExchangeDialect):
         path = file_of(url)
         self._path = path and path.absolute()
         self.shared = path is not None
-        self.pool = SQLiteConnection(self._connect, in_memory=path is None)
+        self.pool = SQLiteConnection(self._connect, self._path)
         self.poller = Poller(
             self._data_version,
             fastest=0.002,
@@ -96,7 +100,9 @@ class SQLite(ExchangeDialect):
         try:
             connection.executescript(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY;"
-                " PRAGMA journal_size_limit = 67108864; PRAGMA cache_size = -4000"
+                " PRAGMA journal_size_limit = 67108864; PRAGMA cache_size = -4000;"
+                # A new database gets its write-ahead log only when it is first read.
+                " PRAGMA user_version"
             )
         except BaseException:
             connection.close()
@@ -114,6 +120,8 @@ class SQLite(ExchangeDialect):
     def error_kind(self, error: Exception) -> ErrorKind | None:
         if not isinstance(error, sqlite3.Error | OSError):
             return None
+        if isinstance(error, BlockingIOError):
+            return ErrorKind.CONFLICT
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL):
             return ErrorKind.CONFLICT
@@ -267,9 +275,10 @@ class SQLiteConnection:
     One connection is enough, because no caller sleeps while using it.
     """
 
-    def __init__(self, connect: Callable[[], sqlite3.Connection], in_memory: bool) -> None:
+    def __init__(self, connect: Callable[[], sqlite3.Connection], path: Path | None) -> None:
         self._connect = connect
-        self._in_memory = in_memory
+        self._in_memory = path is None
+        self._files = DatabaseFiles(path) if path and sys.platform != "win32" else None
         self._lock = threading.RLock()
         self._pid = os.getpid()
         self._raw: sqlite3.Connection | None = None
@@ -282,6 +291,11 @@ class SQLiteConnection:
     def run(self, work: Callable[..., T], args: tuple[Any, ...], started: float) -> T:
         if self._pid != os.getpid():
             self._reset_after_fork()
+        if lost := self._close_if_lost():
+            logger.warning(
+                "The job store's file %s was deleted or replaced. Opening the store again.",
+                printable(lost),
+            )
         with self._lock:
             raw = self._raw or self._open()
             try:
@@ -313,14 +327,28 @@ class SQLiteConnection:
     def close(self) -> None:
         with self._lock:
             if self._raw is not None and not self._in_memory:
+                if self._files:
+                    with suppress(OSError):
+                        self._files.remove_leftovers(self._raw)
                 self._raw = None
                 self._release()
 
+    def _close_if_lost(self) -> str | None:
+        """Close the connection if one of its files is gone, and return that file's name."""
+        with self._lock:
+            if self._raw is None or self._files is None or not (lost := self._files.lost_file()):
+                return None
+            # Unlike in `close`, an error gets through here, so that the call is tried again.
+            self._files.remove_leftovers(self._raw)
+            self._raw = None
+            self._release()
+            return lost
+
     def _open(self) -> sqlite3.Connection:
-        raw = self._connect()
-        self._release = weakref.finalize(self, raw.close)
-        self._release.atexit = False
+        raw = self._files.open(self._connect) if self._files else self._connect()
         self._cursor = raw.cursor()
+        self._release = weakref.finalize(self, _close, self._cursor, self._files)
+        self._release.atexit = False
         self.generation += 1
         self._raw = raw
         return raw
@@ -331,6 +359,14 @@ class SQLiteConnection:
         # The connection is still open only if the fork bypassed Python's fork hooks, as uWSGI's
         # does.
         self.close()
+
+
+def _close(cursor: sqlite3.Cursor, files: DatabaseFiles | None) -> None:
+    # SQLite keeps a closed connection's files open for as long as a cursor holds a statement.
+    cursor.close()
+    cursor.connection.close()
+    if files:
+        files.close()
 
 
 # No connection may be open during a fork. SQLite keeps a per-process list of the file locks that
