@@ -14,15 +14,15 @@ from ..core import outcomes, unknown_jobs
 from ..core.outages import ErrorSuppressor
 from ..core.state import AppState
 from ..ids import new_token
-from ..records import RUNNING, Change, Record
-from ..stores import PAUSED, Query, Receipt, cells
-from ..stores.helpers import pages, write
+from ..records import Change, Record
+from ..stores import PAUSED, Receipt, cells
 from .attempt import Attempt
 from .executors.greenlets import Pool
 from .failed_writes import FailedWrites
 from .fair_claims import FairClaims
 from .handover import Handover
 from .logs import recording
+from .unanswered_claims import UnansweredClaims
 
 #: A pool with at least this many slots claims its jobs in several overlapping exchanges.
 _SPLIT_FROM = 16
@@ -34,8 +34,6 @@ _MAX_CLAIM = 100
 _MANY_WORKERS = 4
 #: No more jobs are claimed while this many outcomes have to be written one by one.
 _MAX_FAILED_WRITES = 100
-#: Seconds for which a claim that got no reply may still be run by a server that was frozen.
-_LATE_CLAIM_WINDOW = 600.0
 #: Seconds between checks of whether blocked output flows again.
 _OUTPUT_CHECK_INTERVAL = 0.02
 
@@ -64,8 +62,7 @@ class Dispatcher:
         self.claiming = True
         #: The tokens of the latest claims of jobs that a job in this process waits for.
         self.awaited_tokens: deque[str] = deque(maxlen=100)
-        #: The token and time of each claim that got no reply. Such a claim may have taken jobs.
-        self._unanswered_claims: dict[str, float] = {}
+        self._unanswered_claims = UnansweredClaims()
         #: Called when a claim has found no job at all.
         self.on_empty_claim: Callable[[], None] = lambda: None
         #: While this returns true, outcomes are written, but jobs are left to other workers.
@@ -133,7 +130,7 @@ class Dispatcher:
         try:
             claimed = unknown_jobs.claim(store, [job], token, self._state.now())
         except Exception:
-            self._unanswered_claims[token] = time.monotonic()
+            self._unanswered_claims.add(token)
             raise
         finally:
             if claimed:
@@ -145,14 +142,10 @@ class Dispatcher:
 
     def release_unanswered_claims(self) -> None:
         """Hand back the jobs that were claimed by exchanges whose replies never arrived."""
-        if not (tokens := self._unanswered_claims):
-            return
-        store = self._state.store
-        for page in pages(store, Query([RUNNING])):
-            write(store, [outcomes.handed_back(r) for r in page if r.token in tokens])
-        for token, sent_at in list(tokens.items()):
-            if time.monotonic() - sent_at > _LATE_CLAIM_WINDOW:
-                del tokens[token]
+        # While exchanges fail, so would the writes that hand jobs back. If only this process
+        # fails, its lease runs out, and other workers recover the jobs.
+        if not self.outages.since:
+            self._unanswered_claims.hand_back(self._state.store, time.monotonic())
 
     def _exchange_loop(self) -> None:
         while True:
@@ -208,7 +201,7 @@ class Dispatcher:
             else:
                 self._unsent[:0] = attempts
             if wants:
-                self._unanswered_claims[token] = time.monotonic()
+                self._unanswered_claims.add(token)
             for pool, shares in plans:
                 pool.free += sum(shares.values())
                 for queue in shares:
@@ -231,7 +224,7 @@ class Dispatcher:
         token = new_token(self._worker_id)
         with self.outages:
             return self.handover.claim(wants, token)
-        self._unanswered_claims[token] = time.monotonic()
+        self._unanswered_claims.add(token)
         self.handover.queues.clear()
         return []
 

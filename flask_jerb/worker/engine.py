@@ -118,7 +118,7 @@ class Engine:
             state.make_bridge(worker_id, self._free_slots) if state.make_bridge else None
         )
         self._loops: list[Any] = []
-        self._started_at = 0.0
+        self._started_at = self._abandoned_until = 0.0
 
     def start(self) -> None:
         """Send ``worker_started``, and begin to claim jobs. This returns at once."""
@@ -162,7 +162,7 @@ class Engine:
         finished = self._finished
         with self._outages:
             pending = (
-                recovery.may_be_abandoned(self._state, self._id, self._started_at)
+                self._may_have_to_recover()
                 or dependencies.advance(self._state)
                 or (self._bridge is not None and self._bridge.pending())
                 or any(map(self._free_slots, gates.waiting_queues(self._state.store)))
@@ -208,6 +208,16 @@ class Engine:
             return self._jobs_held() <= stuck and self._dispatcher.flushed
 
         _wait_until(stopped, patience)
+
+    def _may_have_to_recover(self) -> bool:
+        """Whether a running job may belong to a dead worker, which takes a lease to find out."""
+        if time.monotonic() < self._abandoned_until:
+            return True
+        if found := recovery.may_be_abandoned(self._state, self._id, self._started_at):
+            # The search reads all running jobs, so it gets rarer the longer the wait lasts.
+            now = time.monotonic()
+            self._abandoned_until = now + min((now - self._started_at) / 5, 2.0)
+        return found
 
     def _after_fork(self) -> None:
         """Keep a forked child from running its parent's jobs and background loops."""

@@ -102,9 +102,12 @@ class ChoreRunner:
         if self._heartbeat.steady_for < min(max(lease, 2.0), 1.5 * DEADLINE):
             return 0.25
         thorough = time.monotonic() - self._last_thorough_search > min(lease / 2, 4.0)
-        recovery.recover_expired_leases(self._state, thorough=thorough)
-        if thorough:
-            self._last_thorough_search = time.monotonic()
+        try:
+            recovery.recover_expired_leases(self._state, thorough=thorough)
+        finally:
+            # A search reads all running jobs, so one that has failed is not repeated sooner.
+            if thorough:
+                self._last_thorough_search = time.monotonic()
         return min(lease / 2, 2.0)
 
     def _advance_workflows(self) -> float:

@@ -88,10 +88,15 @@ def recover_after_exit(
             report_with(_finished(state, record, change).report)
 
 
-def held_by(state: AppState, worker_id: str) -> list[Record]:
-    """Return the running jobs of one worker process, without their bodies."""
-    found = pages(state.store, Query([RUNNING]))
-    return [record for page in found for record in page if owner_of(record.token) == worker_id]
+def held_by(state: AppState, worker_id: str, among: Sequence[str] | None = None) -> list[Record]:
+    """Return the running jobs of one worker process, without their bodies.
+
+    :param among: Read only the jobs with these ids, instead of all running jobs.
+    """
+    store = state.store
+    found = pages(store, Query([RUNNING])) if among is None else [store.get(among, bodies=False)]
+    running_jobs = (record for page in found for record in page if record.status == RUNNING)
+    return [record for record in running_jobs if owner_of(record.token) == worker_id]
 
 
 def write_outcomes(

@@ -19,7 +19,7 @@ from ..children import journal, shared_memory
 from ..children.protocol import BLOCKED_AFTER, GRACE
 from ..children.spawn import Child, Role
 from ..maintenance.heartbeat import new_worker_id, new_worker_info
-from ..maintenance.recovery import ProcessExit
+from ..maintenance.recovery import ProcessExit, held_by
 from ..stopping import StopReason, reason_to_stop
 
 #: How many seconds the app may take to load, and code outside any job may block the event loop.
@@ -43,6 +43,8 @@ class WorkerProcess(Child):
         self.timeouts: dict[str, float] = {}
         #: The process's last tick, and the outcomes that the supervisor has written since then.
         self._written: tuple[float, list[tuple[Record, Change]]] = 0.0, []
+        #: The ids of the jobs that the process held, and its activity when they were looked up.
+        self._held: tuple[object, list[str]] = None, []
         self.retiring = False
         # These durations add up the supervisor's check intervals instead of reading the clock, so
         # that time in which the supervisor was suspended too does not count.
@@ -83,6 +85,19 @@ class WorkerProcess(Child):
 
     def outcomes(self) -> journal.Outcomes:
         return journal.read(self._journal)
+
+    def held_jobs(self, state: AppState, activity: object) -> list[Record]:
+        """Return the jobs that this blocked process holds.
+
+        Finding them means reading the running jobs of all workers. A process claims nothing while
+        it stands still, so that is done only once, and later calls read those jobs by id.
+
+        :param activity: A value that changes whenever the process starts or finishes a job.
+        """
+        earlier, ids = self._held
+        held = held_by(state, self.info.id, among=ids if activity == earlier else None)
+        self._held = activity, [record.id for record in held]
+        return held
 
     def note_written(self, tick: float, written: list[tuple[Record, Change]]) -> None:
         """Remember outcomes that the supervisor wrote while the process was blocked at ``tick``.

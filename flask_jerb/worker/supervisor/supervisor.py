@@ -277,7 +277,7 @@ class Supervisor:
         shared = process.shared_state
         tick, (blocker, _) = shared.status.tick, shared.job
         outcomes = process.outcomes()
-        held = recovery.held_by(self._state, process.info.id)
+        held = process.held_jobs(self._state, (tick, blocker, set(outcomes)))
         finished = [record.id for record in held if (record.id, record.token) in outcomes]
         process.note_written(tick, recovery.write_outcomes(self._state, finished, outcomes))
         unfinished = [record.id for record in held if record.id not in finished]
@@ -307,6 +307,9 @@ class Supervisor:
             self._exit_noticed.wait()
         self._exit_noticed.clear()
         while self._exits:
+            # Each try reads all running jobs, which is in vain while the store takes no writes.
+            if self._lease.heartbeat.failing:
+                return _CHECK_INTERVAL
             recovery.recover_after_exit(self._state, self._exits[0], self._reports.append)
             self._lease.release(self._exits[0].worker_id)
             self._exits.popleft()
