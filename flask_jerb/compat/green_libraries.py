@@ -126,6 +126,8 @@ def _adapt_grpc(grpc: Any) -> None:
 def _adapt_psycopg(waiting: Any) -> None:
     """Wait on the event loop itself. That takes much less CPU time than gevent's ``poll``."""
     usual_wait = waiting.wait
+    # The worker adds a function for each socket, which cancels the query of a stopped job.
+    on_interrupt = waiting.jerb_on_interrupt = dict[int, Callable[[], None]]()
 
     def wait(steps: Any, fileno: int, *args: Any, **options: Any) -> Any:
         # An ordinary query has only an interval, at which psycopg wants to look for interrupts.
@@ -138,6 +140,10 @@ def _adapt_psycopg(waiting: Any) -> None:
                 events = steps.send(_ready_events(fileno, int(events), interval))
         except StopIteration as done:
             return done.value
+        except BaseException as error:
+            if not isinstance(error, Exception) and fileno in on_interrupt:
+                on_interrupt[fileno]()
+            raise
 
     waiting.wait = wait
 
@@ -180,7 +186,13 @@ def _set_wait_callback(callback: Callable[[Any], None] | None) -> None:
 def _wait_for_psycopg2(connection: Any) -> None:
     extensions = sys.modules["psycopg2"].extensions
     while (state := connection.poll()) != extensions.POLL_OK:
-        (wait_read if state == extensions.POLL_READ else wait_write)(connection.fileno())
+        try:
+            (wait_read if state == extensions.POLL_READ else wait_write)(connection.fileno())
+        except BaseException:
+            # psycopg2 closes the connection next, so this is the last chance to cancel its query.
+            if on_interrupt := getattr(connection, "jerb_on_interrupt", None):
+                on_interrupt()
+            raise
 
 
 @contextlib.contextmanager

@@ -31,7 +31,7 @@ from ..workflows import dependencies
 from . import reporting
 from .attempt import Attempt
 from .children.journal import Journal
-from .children.protocol import GRACE
+from .children.protocol import GRACE, SQL_STOP_TIMEOUT
 from .children.shared_state import ProcessStatus, SharedState
 from .dispatcher import Dispatcher
 from .entry_writer import Primitives
@@ -40,6 +40,7 @@ from .executors.computing import ComputeMeter
 from .executors.greenlets import GreenletExecutor, Pool
 from .executors.placement import Placement
 from .executors.processes import ProcessExecutor
+from .executors.statements import Statements
 from .executors.timeouts import Watchdog
 from .followups import BackgroundFollowUps
 from .lending import Lender
@@ -107,6 +108,9 @@ class Engine:
         self._lender = Lender(state, self._dispatcher, isolated)
         meter = ComputeMeter(self._placement.on_computing_run)
         self._watchdog = Watchdog(shared_state, self._publish_status, on_stuck, meter)
+        self.statements = Statements(
+            shared_state, lambda: ownership.owner(gevent.getcurrent()), isolated.shared_states
+        )
         self._patches = ExitStack()
         self._greenlets = GreenletExecutor(self._pools, self._watchdog)
         self._processes = isolated
@@ -123,6 +127,8 @@ class Engine:
     def start(self) -> None:
         """Send ``worker_started``, and begin to claim jobs. This returns at once."""
         gevent_support.make_cooperative(self._state)
+        self.statements.start()
+        self._patches.callback(self.statements.close)
         multiprocessing.patch()
         watch_children_before_fork()
         self._patches.enter_context(signal_calls.refused(self._placement.on_signal_call))
@@ -264,6 +270,7 @@ class Engine:
             has_room = self._placement.free_processes(job.name) > 0
             may_start = has_room and not handover.would_overtake(record)
         if may_start:
+            self.statements.answer_parent()
             if self._placement.only_computes(job):
                 self._processes.computing.add(attempt)
             with self._lender.while_isolated(attempt, pool):
@@ -278,14 +285,16 @@ class Engine:
         return self._dispatcher.submit(attempt)
 
     def _before_write(self, attempt: Attempt) -> None:
-        """Kill a stopped job's subprocesses, and save the outcome in the journal.
+        """End a stopped job's subprocesses and tasks, and save the outcome in the journal.
 
         Once this has returned, the outcome may be written and the job's next run may start.
         """
         try:
             was_stopped = attempt.error is not None and isinstance(attempt.error, JobInterrupted)
-            if was_stopped and (left := ownership.programs_of(attempt)):
-                left.kill()
+            if was_stopped:
+                if left := ownership.programs_of(attempt):
+                    left.kill()
+                ownership.wait_for_stopped_tasks(attempt, SQL_STOP_TIMEOUT)
             self._journal.add(attempt)
         except Exception as error:
             _log_unexpected(attempt, error)

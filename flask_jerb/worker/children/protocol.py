@@ -13,6 +13,8 @@ HURRY = signal.SIGUSR2
 BLOCKED_AFTER = 1.0
 #: Seconds that a job gets to end once it has been told to, before its process is ended.
 GRACE = 3.0
+#: The most seconds to wait for a database server to end the statements of a stopped job.
+SQL_STOP_TIMEOUT = 1.0
 #: The exit status of a child whose app could not open a port. ``boot.py`` has the same number.
 PORT_IN_USE = 98
 #: While this environment variable is set, an isolated process replaces ports that are in use.

@@ -6,6 +6,7 @@ message.
 
 from __future__ import annotations
 
+import enum
 import math
 import mmap
 import os
@@ -25,6 +26,7 @@ _REVOKED = slice(_JOB_AT + _JOB.size, _JOB_AT + _JOB.size + 36)
 _GAVE_UP = _REVOKED.stop
 _OVERDUE = slice(_GAVE_UP + 1, _GAVE_UP + 1 + 37 * 100)
 _AWAITED = slice(_OVERDUE.stop, _OVERDUE.stop + 36)
+_SQL = _AWAITED.stop
 # This field is aligned to 8 bytes, so that the reader never sees half of a write.
 _STOP_AT = slice(4088, 4096)
 _SIZE = _STOP_AT.stop
@@ -42,6 +44,16 @@ class ProcessStatus(NamedTuple):
     finished: int
     #: Whether the process has been unable to write its output for some seconds.
     output_blocked: bool = False
+
+
+class SQLState(enum.IntEnum):
+    """The stages in which a parent has its child stop all SQL statements, before it kills it."""
+
+    UNUSED = 0
+    #: The child's jobs may have connections to a database server.
+    IN_USE = 1
+    STOP_REQUESTED = 2
+    STOPPED = 3
 
 
 class SharedState(DeadlineObserver):
@@ -127,6 +139,18 @@ class SharedState(DeadlineObserver):
 
     def give_up(self) -> None:
         self._memory[_GAVE_UP] = 1
+
+    @property
+    def sql(self) -> SQLState:
+        return SQLState(self._memory[_SQL])
+
+    @sql.setter
+    def sql(self, state: SQLState) -> None:
+        self._memory[_SQL] = state
+
+    def request_sql_stop(self) -> None:
+        if self.sql is SQLState.IN_USE:
+            self.sql = SQLState.STOP_REQUESTED
 
     def detach(self) -> None:
         """Switch to private memory, so that a forked copy cannot overwrite the original's state."""

@@ -21,8 +21,8 @@ import psutil
 from msgspec import Struct
 
 from ...errors import JerbError
-from .protocol import AVOID_PORTS
-from .shared_state import SharedState
+from .protocol import AVOID_PORTS, SQL_STOP_TIMEOUT
+from .shared_state import SharedState, SQLState
 
 _ROLE_VARIABLE = "_JERB_CHILD"
 _BOOT = str(Path(__file__).with_name("boot.py"))
@@ -99,7 +99,8 @@ class Child:
             self.job_process.send_signal(number)
 
     def kill(self) -> None:
-        """Kill the child, and every program that its jobs have started."""
+        """Kill the child, and every program and SQL statement that its jobs have started."""
+        self._stop_sql()
         if self.process.poll() is None:
             # Suspend the child first, so that it can neither start another program nor react to the
             # death of its programs.
@@ -107,6 +108,15 @@ class Child:
             kill_descendants(self.process.pid)
             self.process.send_signal(signal.SIGCONT)
         self.process.wait()
+
+    def _stop_sql(self) -> None:
+        """A database server would go on with the statements, and only the child can cancel them."""
+        shared, deadline = self.shared_state, time.monotonic() + SQL_STOP_TIMEOUT
+        shared.request_sql_stop()
+        while shared.sql is SQLState.STOP_REQUESTED and self.process.poll() is None:
+            if time.monotonic() > deadline:
+                return
+            time.sleep(0.01)
 
     @property
     def exit_description(self) -> str:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import subprocess
+import time
 import traceback
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -152,6 +153,14 @@ def stop_tasks(attempt: Attempt) -> list[ThreadPoolTask]:
     return [task for task in tasks if not task.is_executing]
 
 
+def wait_for_stopped_tasks(attempt: Attempt, timeout: float) -> None:
+    """Let a stopped job's tasks end, which includes stopping their SQL statements."""
+    tasks = list(attempt.greenlet.spawn_tree_locals.get(ThreadPoolTask, ()))
+    deadline = time.monotonic() + timeout
+    while any(task.is_stopping for task in tasks) and time.monotonic() < deadline:
+        time.sleep(0.005)
+
+
 def _module(frame: FrameType | None) -> str:
     return str(frame.f_globals.get("__name__", "")) if frame else ""
 
@@ -181,6 +190,10 @@ class ThreadPoolTask:
     @property
     def is_executing(self) -> bool:
         return self._greenlet is greenlet.getcurrent()
+
+    @property
+    def is_stopping(self) -> bool:
+        return self.stop is not None and self._greenlet is not None
 
     def interrupt(self) -> None:
         """Raise ``stop`` in the task if it is running. Call this from the event loop."""

@@ -32,6 +32,7 @@ from ..progress import BackgroundWriter
 from ..stopping import StopReason, reason_to_stop
 from . import forks, programs
 from .channel import Channel, Report, Task
+from .statements import Statements, halt_if_asked
 
 
 def serve(state: AppState, role: Role) -> None:
@@ -45,8 +46,10 @@ def serve(state: AppState, role: Role) -> None:
     attempt: Attempt | None = None
     main = greenlet.getcurrent()
     awaited: list[str] = []
+    statements = Statements(shared_state, lambda: attempt)
 
     def interrupt(number: int, frame: FrameType | None) -> None:
+        halt_if_asked(shared_state)
         if attempt is None:
             return
         id, now = attempt.record.id, time.monotonic()
@@ -63,11 +66,13 @@ def serve(state: AppState, role: Role) -> None:
             main.throw(error)
 
     def before_write(ended: Attempt) -> None:
-        """Kill a stopped job's subprocesses, and save the outcome in the journal."""
+        """End a stopped job's subprocesses and SQL, and save the outcome in the journal."""
         if isinstance(ended.error, JobInterrupted):
             # This process's parent is its reaper, which adopts the job's orphaned processes.
             descendants = psutil.Process(os.getppid()).children(recursive=True)
             programs.kill([process for process in descendants if process.pid != os.getpid()])
+            # The job's threads have not been interrupted.
+            statements.stop_all()
         # In an outage the last lines are given up, because waiting could cost the job its outcome.
         with outages:
             recording.write_last_lines(state, [ended.job])
@@ -115,6 +120,9 @@ def serve(state: AppState, role: Role) -> None:
             journal = Journal(role.journal, task.section)
             with outages:
                 state.now()
+            # An app without a database is spared the memory that SQLAlchemy takes.
+            if "sqlalchemy" in sys.modules:
+                statements.start()
             attempt = Attempt(state, task.record, writer, shared_state)
             with running_alone(attempt.job):
                 attempt.run(submit)

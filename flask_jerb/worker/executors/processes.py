@@ -20,6 +20,7 @@ from ...log import logger
 from ..attempt import Attempt, Submit
 from ..children.journal import ISOLATED_SECTIONS, Journal
 from ..children.protocol import GRACE, INTERRUPT, PORT_IN_USE
+from ..children.shared_state import SharedState
 from ..children.spawn import Child, Role
 from ..maintenance import recovery
 from ..stopping import StopReason, reason_to_stop
@@ -120,6 +121,7 @@ class ProcessExecutor(Executor):
         self._journal = journal
         self._free_sections = list(range(1, 1 + ISOLATED_SECTIONS))
         self._idle: list[_Process] = []
+        self._busy: dict[Attempt, _Process] = {}
         #: The greenlet that starts a process ahead of need, and whether a job waits for that one.
         self._spare, self._spare_is_taken = gevent.pool.Group(), False
 
@@ -160,7 +162,12 @@ class ProcessExecutor(Executor):
         finally:
             heapq.heappush(self._free_sections, task.section)
             self.running.remove(attempt)
+            self._busy.pop(attempt, None)
             self.computing.discard(attempt)
+
+    def shared_states(self) -> list[SharedState]:
+        """Return the shared pages of the processes that run jobs. Any thread may call this."""
+        return [process.shared_state for process in self._busy.copy().values()]
 
     def start_spare(self) -> None:
         """Start a process in the background if there is none, since a job may need one soon."""
@@ -185,7 +192,7 @@ class ProcessExecutor(Executor):
         gevent.joinall([gevent.spawn(process.shut_down) for process in idle])
 
     def _run(self, attempt: Attempt, task: Task, submit: Submit) -> None:
-        process = self._ready_process(attempt)
+        process = self._busy[attempt] = self._ready_process(attempt)
         try:
             process.channel.send(task)
             while (report := self._wait_for_report(process, attempt)).wants_answer:

@@ -30,7 +30,7 @@ from ..children.protocol import BLOCKED_AFTER, GRACE, INTERRUPT
 from ..children.shared_state import SharedState
 from ..coroutines import LoopSwitcher
 from ..stopping import StopReason, reason_to_stop
-from . import ownership
+from . import ownership, statements
 from .blocking import BlockingWarnings, stack_samples
 from .computing import ComputeMeter
 from .ownership import ThreadPoolTask
@@ -216,6 +216,7 @@ class Watchdog:
         # The handler runs in whichever greenlet is executing, which may have changed since the
         # signal was sent.
         attempt = self._current
+        statements.halt_if_asked(self._shared_state)
         if callable(self._outer_handler) and not self._signalled:
             self._outer_handler(number, frame)
         self._signalled = False

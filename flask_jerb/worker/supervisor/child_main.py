@@ -78,9 +78,11 @@ class WorkerMain:
         """Exit without the interpreter's cleanup, which would wait for the remaining jobs."""
         self._shared_state.give_up()
         try:
-            kill_descendants(os.getpid())
             streams.finish()
             for handler in logging.getLogger().handlers:
                 handler.flush()
+            # Nothing after this yields, so no job can start another statement.
+            self._engine.statements.stop_before_exit()
+            kill_descendants(os.getpid())
         finally:
             os._exit(1)
