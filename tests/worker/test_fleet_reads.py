@@ -143,3 +143,26 @@ def test_a_burst_searches_less_often_than_it_checks_for_work(project):
     project.worker("--burst")
     wait_until(lambda: len(project.events("is_done")) >= 60, 60)
     assert 0 < searches(project, "is_done") < 30
+
+
+def test_a_worker_that_is_back_hands_back_its_lost_claim_and_then_searches_rarely(project):
+    source = """
+    from flask_jerb.worker.dispatcher import Dispatcher
+    counted(Dispatcher, "release_unanswered_claims")
+    lost = []
+
+    def exchange(store, *args, original=SQLStore.exchange):
+        receipt = original(store, *args)
+        if receipt.claimed and not lost:
+            lost.append(True)
+            raise StoreUnavailable("The reply was lost.")
+        return receipt
+
+    patch(SQLStore, "exchange", exchange)
+    """
+    app = write(project, COUNTING + source, JERB_LEASE=3600)
+    project.worker()
+    app.quick.delay().wait(60)
+    turns = len(project.events("release_unanswered_claims"))
+    project.wait_for("release_unanswered_claims", turns + 12)
+    assert 0 < searches(project, "release_unanswered_claims") < 10
