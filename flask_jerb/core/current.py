@@ -16,11 +16,13 @@ from ..config.options import Options
 from ..details import Amounts
 from ..errors import EncodeError, JerbError, JobInterrupted
 from ..log import logger, printable
+from ..masking.known import MAX_PIECE
 from ..records import Record
 from ..stores import Entry
 from ..stores.base import DEADLINE
 from . import job_lists
-from .job import Job, JobData, JobOrBatch, read_through_outage, running
+from .job import Job, JobOrBatch, data_of, read_through_outage, running
+from .secrets import JobWithSecrets, peek_or_note
 from .state import AppState
 from .step_hooks import StepRun, open_step
 
@@ -52,7 +54,7 @@ def claim_lost() -> JobInterrupted:
     return JobInterrupted("The job was cancelled, or another worker has taken it over.")
 
 
-class RunningJob(JobData):
+class RunningJob(JobWithSecrets):
     __slots__ = (
         "claimed_at",
         "clock",
@@ -65,7 +67,7 @@ class RunningJob(JobData):
     )
 
     def __init__(self, state: AppState, record: Record, writer: ProgressWriter) -> None:
-        JobData.__init__(self, state, record)
+        JobWithSecrets.__init__(self, state, record)
         self.clock = state.clock
         self.writer = writer
         #: If this process holds two claims on one job, this tells which is the newer.
@@ -106,6 +108,17 @@ class RunningJob(JobData):
         if not self.writer.save(self, 0 if self.state.is_locked_by_caller() else patience):
             raise claim_lost()
 
+    def mask_progress(self) -> None:
+        """Mask the progress message again, since a step or a checkpoint may reveal a secret in it.
+
+        It is masked before it is stored, because a list of jobs cannot read the steps of each one.
+        """
+        if (text := self.details.progress_message) and (
+            masked := self.masker().known_only(text)
+        ) != text:
+            self.details.progress_message, self.edited = masked[:MAX_MESSAGE], True
+            self.writer.save(self, 0)
+
     def step_run(self) -> StepRun:
         if self.steps is None:
             self.steps = self.state.load_steps().start_run(self)
@@ -131,13 +144,13 @@ class CurrentJob(Job[Any]):
 
         :param done: How much of the work is done, in any unit.
         :param total: How much there is in all, if that is known.
-        :param message: What the job is doing. Only the first 500 characters are kept.
+        :param message: What the job is doing. The job's secrets are masked in it, and only the
+            first 500 characters are kept.
         """
         job = self._data
         job.encode_meta()
-        job.details.progress_message = (
-            "" if message is None else printable(str(message))[:MAX_MESSAGE]
-        )
+        text = "" if message is None else job.masker().known_only(str(message)[:MAX_PIECE])
+        job.details.progress_message = printable(text[:MAX_MESSAGE])[:MAX_MESSAGE]
         job.details.progress = Amounts(_amount(done), None if total is None else _amount(total))
         job.edited = True
         if time.monotonic() < job.next_report_at:
@@ -152,12 +165,18 @@ class CurrentJob(Job[Any]):
 
         :param value: Anything that could be an argument, up to 1 MiB.
         """
-        text = self._data.state.codec.dumps(value, "the checkpoint")
+        job = self._data
+        text = job.state.codec.dumps(value, "the checkpoint")
         if len(text) > MAX_CHECKPOINT:
             raise EncodeError("The checkpoint takes over 1 MiB. Save a position, not the data.")
-        self._data.encode_meta()
-        self._data.details.checkpoint = text
-        self._data.save(DEADLINE)
+        job.encode_meta()
+        # The job may quote either checkpoint after it has been replaced, so the masker has to see
+        # both now. A text without quotes holds only numbers.
+        if '"' in text or '"' in job.details.checkpoint:
+            job.masker().learn(peek_or_note(text))
+            job.mask_progress()
+        job.details.checkpoint = text
+        job.save(DEADLINE)
 
     @property
     def is_last_attempt(self) -> bool:
@@ -173,6 +192,8 @@ class CurrentJob(Job[Any]):
         job = self._data
         if job.parents is None:
             job.parents = read_through_outage(lambda: job_lists.parents(job.state, job.details))
+            for parent in job.parents:
+                job.add_secrets_of(data_of(parent))
         return job.parents
 
     def step(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:

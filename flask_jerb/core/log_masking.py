@@ -46,8 +46,10 @@ def current_masker() -> Masker:
         return masker
     if job := running.get():
         return masker_for(job.state, job)
-    # A worker logs mostly outside an app context, so use the JERB_SECRET_NAMES of every app.
-    return Masker(name for state in list(_states) for name in state.settings.secret_names)
+    # A worker logs mostly outside an app context, so use the settings of every app.
+    states = list(_states)
+    names = [name for state in states for name in state.settings.secret_names]
+    return Masker(names, *map(masker_for, states))
 
 
 def _mask_record(record: logging.LogRecord) -> bool:

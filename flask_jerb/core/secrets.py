@@ -7,23 +7,26 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakSet
 
 from ..chunking import chunks
 from ..codec import peek, peek_call
 from ..codec.annotations import Parameters
-from ..details import read_details
-from ..errors import DecodeError
+from ..errors import DecodeError, NotFound
 from ..log import logger
 from ..masking import MASK, Masker
 from ..masking.names import Names
 from ..masking.shapes import items_of
-from ..records import BATCH, FINISHED, Record
+from ..records import BATCH, EMITTED, FINISHED, Record
 from ..stores import Query, Store
 from ..stores.helpers import resolve
-from .current import RunningJob
-from .job import JobData, data_of
+from . import step_log
+from .job import JobData
+from .step_log import StepEntry
 
 if TYPE_CHECKING:
     from .state import AppState, BoundJob
@@ -35,6 +38,9 @@ _parameters: WeakKeyDictionary[BoundJob, Parameters] = WeakKeyDictionary()
 #: For each job, whether no parameter is declared as a secret or is named like one.
 _harmless_parameters: WeakKeyDictionary[BoundJob, bool] = WeakKeyDictionary()
 _tried_imports: WeakSet[AppState] = WeakSet()
+_is_reading = ContextVar("flask_jerb.reading_secrets", default=False)
+#: For each app, the values of its config when they were last searched, and their secrets.
+_configs: WeakKeyDictionary[AppState, tuple[list[Any], Masker]] = WeakKeyDictionary()
 
 
 class Call(NamedTuple):
@@ -62,28 +68,81 @@ class _Argument(NamedTuple):
     secret: bool
 
 
-def masker_for(
-    state: AppState, subject: JobData | Call | None = None, *, read_parents: bool = False
-) -> Masker:
-    """Return a masker that follows the app's settings, and knows a job's or a call's secrets.
+class JobWithSecrets(JobData):
+    """The base of a running job, which comes across more secrets as it goes on.
 
-    A running job's secrets include those of all the parents that it has loaded. The store is
-    only read with ``read_parents``, and then for a bounded number of parents.
+    The run has one masker. It reads each source once, and only when something has to be masked.
     """
-    masker = Masker(state.settings.secret_names)
+
+    __slots__ = ("_masker", "_meta", "_sources", "_sources_read")
+
+    def __init__(self, state: AppState, record: Record) -> None:
+        JobData.__init__(self, state, record)
+        self._masker: Masker | None = None
+        self._sources: list[JobData | StepEntry] = []
+
+    def add_secrets_of(self, source: JobData | StepEntry) -> None:
+        """Note a step or another job whose values this job's code can see."""
+        self._sources.append(source)
+
+    def masker(self) -> Masker:
+        if (masker := self._masker) is None:
+            masker = masker_for(self.state)
+            _learn_job(masker, self.state, self)
+            self._meta: object = None
+            self._sources_read, self._masker = 0, masker
+        # A large parent is read from the store, which may log or trace, and so come back here.
+        if self._sources_read < len(self._sources) and not _is_reading.get():
+            token = _is_reading.set(True)
+            try:
+                self._read_sources(masker)
+            finally:
+                _is_reading.reset(token)
+        if self.loaded_meta is not None:
+            # The job can change its meta at any time, and it is only encoded when it is saved.
+            texts = {
+                key: item for key, item in self.loaded_meta.copy().items() if type(item) is str
+            }
+            if (meta := (self.details.meta, texts)) != self._meta:
+                masker.learn([peek_or_note(self.details.meta), texts])
+                self._meta = meta
+        return masker
+
+    def _read_sources(self, masker: Masker) -> None:
+        while (number := self._sources_read) < len(self._sources):
+            if isinstance(source := self._sources[number], StepEntry):
+                _learn_step(masker, source)
+            else:
+                with suppress(NotFound):
+                    _learn_job(masker, self.state, source)
+            # A source counts as read only now, so that no other thread masks without it.
+            self._sources_read = number + 1
+
+
+def masker_for(
+    state: AppState,
+    subject: JobData | Call | None = None,
+    *,
+    read_parents: bool = False,
+    read_steps: bool = False,
+) -> Masker:
+    """Return a masker that knows the secrets in the app's config, and a job's or a call's.
+
+    A running job's secrets include those of its steps, and of all the parents that it has loaded.
+    For other jobs, ``read_steps`` reads all steps from the store, and ``read_parents`` reads a
+    bounded number of parents.
+    """
+    if isinstance(subject, JobWithSecrets):
+        return subject.masker()
+    others = [_config_masker(state)]
+    if read_steps and isinstance(subject, JobData):
+        others.append(_steps_masker(subject))
+    masker = Masker(state.settings.secret_names, *others)
     if isinstance(subject, Call):
         _learn_call(masker, state, subject)
     elif subject is not None:
         _learn_job(masker, state, subject)
-        if isinstance(subject, RunningJob):
-            if subject.edited:
-                # The job may have replaced the checkpoint that it started with.
-                masker.learn(peek_or_note(read_details(subject.record).checkpoint))
-            for text in subject.steps.latest_results() if subject.steps else ():
-                masker.learn(peek_or_note(text))
-            for parent in subject.parents or ():
-                _learn_job(masker, state, data_of(parent))
-        elif read_parents:
+        if read_parents:
             named = [*subject.details.after, *subject.details.after_finished]
             for record in _first_parents(state.store, named[:MAX_PARENTS_READ]):
                 _learn_job(masker, state, JobData(state, record))
@@ -115,8 +174,53 @@ def peek_or_note(text: str) -> Any:
     return "(damaged)"
 
 
+def _config_masker(state: AppState) -> Masker:
+    # Other objects, such as proxies and clients, may do anything when they are inspected.
+    plain = (str, bytes, dict, list, tuple)
+    config = {name: v for name, v in state.app.config.copy().items() if type(v) in plain}
+    values, masker = _configs.get(state, ([], None))
+    if masker is None or [*map(id, values)] != [*map(id, config.values())]:
+        masker = Masker(state.settings.secret_names)
+        for name, value in config.items():
+            masker.learn_setting(str(name), value)
+        _configs[state] = [*config.values()], masker
+    return masker
+
+
+@dataclass
+class _StepsRead:
+    masker: Masker
+    count: int = 0
+
+
+@lru_cache(maxsize=16)
+def _steps_read(job: str, restart: object, secret_names: tuple[str, ...]) -> _StepsRead:
+    """Whoever watches a job asks again and again, so each time only its new steps are read."""
+    return _StepsRead(Masker(secret_names))
+
+
+def _steps_masker(job: JobData) -> Masker:
+    if not step_log.may_exist(job.record, job.details) or job.state.store.missing_additions():
+        return Masker()
+    read = _steps_read(job.id, job.details.restart, tuple(job.state.settings.secret_names))
+    # If the steps are damaged, the job's error says so.
+    with suppress(DecodeError):
+        for step in step_log.read(job.state.store, job.id, job.details, read.count):
+            _learn_step(read.masker, step)
+            # The entry of a wait is replaced when the wait ends, so it has to be read again.
+            if step.number == read.count and (step.finished_at or step.kind == step_log.REPEATED):
+                read.count = step.number + 1
+    return read.masker
+
+
+def _learn_step(masker: Masker, step: StepEntry) -> None:
+    if step.result:
+        result = peek_or_note(step.result)
+        masker.learn({"secret": result} if masker.names_a_secret(step.name, result) else result)
+
+
 def _learn_job(masker: Masker, state: AppState, job: JobData) -> None:
-    record, details = job.record, job.details
+    record, details = job.whole_record(), job.details
     if not _has_only_harmless_numbers(masker, state, record):
         _learn_call(masker, state, Call.stored(record.name, record.payload))
     for text in (details.meta, details.checkpoint, record.result):
@@ -150,6 +254,10 @@ def _arguments(state: AppState, call: Call) -> tuple[list[_Argument], list[_Argu
     """Label a call's positional and keyword arguments, and mark those that are always secret."""
     function = _function_named(state, call.name)
     declared = _declared_secrets(state, function.name if function else call.name, function)
+    # Until an event is published, a record holds its name and its value in the form of a call.
+    event = str(call.args[0]) if call.name == EMITTED and call.args else ""
+    if event and masker_for(state).names_a_secret(event, call.kwargs.get("value")):
+        declared.add("value")
     if function is None:
         # Without the signature, any text among the positional arguments may be a password.
         return (

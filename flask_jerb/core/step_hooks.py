@@ -57,9 +57,6 @@ class StepRun(Protocol):
     def warn_of(self, effect: str) -> None:
         """Warn that the job did something outside its steps, which each replay will repeat."""
 
-    def latest_results(self) -> list[str]:
-        """The codec's text for the latest results, whose secrets an error may quote."""
-
     def close(self, *, raised: bool) -> Change | BaseException | None:
         """Call this when the job's function has ended. Return ``ending``."""
 
@@ -72,7 +69,7 @@ class EndedRun:
     """
 
     def __init__(self, run: StepRun) -> None:
-        self.ending, self._results = run.ending, run.latest_results()
+        self.ending = run.ending
 
     def step(self, name: object, *args: object) -> NoReturn:
         raise StepMisuse(f"{name!r:.200} cannot run, because the job's function has ended.")
@@ -84,9 +81,6 @@ class EndedRun:
 
     def warn_of(self, effect: str) -> None:
         """Does nothing, because what follows the job's function is not replayed."""
-
-    def latest_results(self) -> list[str]:
-        return self._results
 
     def close(self, *, raised: bool) -> Change | BaseException | None:
         return self.ending

@@ -117,20 +117,20 @@ def may_exist(record: Record, details: Details) -> bool:
     )
 
 
-def read(store: Store, job: str, details: Details) -> list[StepEntry]:
-    """Return the job's entries in order, without those that have been forgotten."""
+def read(store: Store, job: str, details: Details, start: int = 0) -> list[StepEntry]:
+    """Return the job's entries from the number ``start`` on, without the forgotten ones."""
     steps: list[StepEntry] = []
     restart_at, new_generation = details.restart or (0, 0)
     generation = 0
-    while page := store.read_entries(job, KIND, len(steps), _PAGE):
+    while page := store.read_entries(job, KIND, start + len(steps), _PAGE):
         for entry in page:
             step = parse(entry.value)
             if step.number >= restart_at:
                 generation = max(generation, new_generation)
             if step.generation < generation:
                 return steps
-            if step.number != len(steps):
-                raise DecodeError(f"The store has lost step number {len(steps) + 1} of the job.")
+            if step.number != (expected := start + len(steps)):
+                raise DecodeError(f"The store has lost step number {expected + 1} of the job.")
             generation = step.generation
             steps.append(step)
     return steps

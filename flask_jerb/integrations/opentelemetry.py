@@ -13,7 +13,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode, TracerProvider
 
 from .. import signals
 from ..core.failures import describe
-from ..core.job import Job, data_of
+from ..core.job import Job, data_of, running
 from ..core.secrets import masker_for
 from ..core.step_hooks import Suspended
 from ..errors import JobInterrupted, Snooze
@@ -125,7 +125,9 @@ def _record(span: Span, job: Job[Any], error: BaseException) -> None:
     _error_recorded.set(True)
     if not span.is_recording():
         return
-    failure = describe(error, job.attempt, 0, masker_for(data_of(job).state, data_of(job)))
+    # Receivers of an outcome get a copy of the job, which does not know the secrets in its steps.
+    data = own if (own := running.get()) and own.id == job.id else data_of(job)
+    failure = describe(error, job.attempt, 0, masker_for(data.state, data))
     span.set_attribute("error.type", failure.type)
     span.set_status(StatusCode.ERROR, failure.summary)
     span.add_event(

@@ -28,6 +28,8 @@ _WORD_CHARACTER = re.compile(r"[\w*]")
 
 
 class KnownSecrets:
+    """One thread may add secrets while another searches, so searches iterate over copies."""
+
     def __init__(self) -> None:
         # A dict keeps the order, so a job's own secrets come before those of its parents.
         self._spellings: dict[str, None] = {}
@@ -37,10 +39,10 @@ class KnownSecrets:
     def add(self, secret: str | bytes) -> None:
         for spelling in _spellings(secret):
             if spelling.strip() and spelling not in self._spellings:
-                self._spellings[spelling] = None
                 ending = spelling[-_INDEXED_LENGTH:]
                 self._by_ending.setdefault(ending, []).append(spelling)
                 self._ending_lengths.add(len(ending))
+                self._spellings[spelling] = None
 
     def __contains__(self, text: str) -> bool:
         return text in self._spellings
@@ -63,10 +65,10 @@ class KnownSecrets:
 
     def _candidates(self, text: str) -> Iterable[str]:
         if len(self._spellings) <= _MAX_UNINDEXED:
-            return self._spellings
+            return list(self._spellings)
         endings = {
             ending
-            for length in self._ending_lengths
+            for length in list(self._ending_lengths)
             for start in range(len(text) - length + 1)
             if (ending := text[start : start + length]) in self._by_ending
         }
@@ -74,7 +76,9 @@ class KnownSecrets:
 
     def _beside_cuts(self, piece: str, cut_before: bool, cut_after: bool) -> Iterator[Span]:
         """Find parts of secrets at the ends of a text that was cut before it was masked."""
-        for secret in islice(self._spellings, _MAX_UNINDEXED):
+        # No index helps here. The first secrets are the job's own, and the last are its newest.
+        first = list(islice(self._spellings, _MAX_UNINDEXED))
+        for secret in {*first, *islice(reversed(self._spellings), _MAX_UNINDEXED)}:
             if cut_before and cut_after and piece in secret:
                 yield 0, len(piece)
             if cut_after and (length := _overlap(piece, secret)):

@@ -12,7 +12,7 @@ from typing import Any, Final
 
 from ..codec import StandIn
 from .known import MAX_PIECE, MIN_LENGTH, KnownSecrets
-from .names import MAX_NAME, Kind, Names, is_public_field
+from .names import MAX_NAME, Kind, Names, is_public_field, words
 from .patterns import Span, find_secrets
 from .shapes import Item, fields_of, items_of
 
@@ -26,55 +26,64 @@ _MAX_SEARCHED = 10_000
 _MIN_FOUND = 6
 #: A pair of values with one of these names is taken to be a user name and a password.
 _LOGIN = re.compile(r"(?i)(?:auth|credentials?|creds)$")
+_WORDS = re.compile(r"[a-zA-Z_ -]+")
 
 
 class Masker:
     """Masks values that look like secrets, and every occurrence of a secret that it has learned.
 
     :param secret_names: Names of secrets, in addition to the built-in ones.
+    :param others: Maskers whose secrets this one knows too. It never adds to them.
     """
 
-    def __init__(self, secret_names: Iterable[str] = ()) -> None:
+    def __init__(self, secret_names: Iterable[str] = (), *others: Masker) -> None:
         self._names = Names(secret_names)
-        self._known = KnownSecrets()
+        self._learned = KnownSecrets()
+        self._known: list[KnownSecrets] = [self._learned]
+        for other in others:
+            self._known += other._known
         self._nodes_left = 0
 
     def learn(self, value: Any, *, all_secret: bool = False) -> None:
         """Remember the secrets in a value. With ``all_secret``, every part of it is one."""
-        unsearched, seen = _MAX_SEARCHED, {}
-        pending: list[tuple[Any, Any, bool, bool]] = [(None, value, all_secret, False)]
-        while pending:
-            name, value, secret, in_list = pending.pop()
-            if (items := items_of(value, in_list=in_list)) is None:
-                if secret:
-                    self._learn_secret(value)
-                if isinstance(value, str) and len(value) > _MIN_FOUND and unsearched > 0:
-                    self._learn_from_text(value[:unsearched])
-                    unsearched -= len(value)
-            elif (id(value), secret) not in seen:
-                # Keep a reference to the container, so that Python cannot reuse its id.
-                seen[id(value), secret] = value
-                if secret and not all_secret and _is_login(name, value):
-                    items = islice(items, 1, None)
-                for key, item_name, item in items:
-                    hidden = self._names.is_secret(item_name, item) or (
-                        secret and (key is None or _is_secret_field(key, item, all_secret))
-                    )
-                    pending.append((item_name, item, hidden, key is None))
+        for secret in self._secrets_in(value, all_secret):
+            self._learned.add(secret if isinstance(secret, bytes) else _as_text(secret))
+
+    def learn_setting(self, name: str, value: Any) -> None:
+        """Remember the secrets in one of the app's settings, unless they could be ordinary text.
+
+        These are masked in every job, so a key such as "dev" would hide that word everywhere.
+        """
+        if isinstance(value, str) and _WORDS.fullmatch(value):
+            # Such a value is often an option, as in JWT_JSON_KEY = "access_token". Only the end of
+            # the name says what the value itself is.
+            name = " ".join(words(name).split()[-2:])
+        for secret in self._secrets_in(value if is_public_field(name) else {name: value}, False):
+            if isinstance(secret, str | bytes) and len(secret) >= (12 if secret.isalpha() else 8):
+                self._learned.add(secret)
 
     def text(self, text: str, *, cut_at_end: bool = False) -> str:
         """Mask a text. ``cut_at_end`` says that it may stop in the middle of a secret."""
-        spans = [*find_secrets(text, self._names), *self._known.find(text, cut_at_end=cut_at_end)]
-        return _masked(text, spans) if spans else text
+        return self._mask(text, find_secrets(text, self._names), cut_at_end)
 
     def recurring_text(self, text: str) -> str:
         """Like :meth:`text`, but quicker for a short text that is masked again and again."""
-        found = _recurring_secrets(text, self._names.extra)
-        return _masked(text, [*found, *self._known.find(text, cut_at_end=False)])
+        return self._mask(text, _recurring_secrets(text, self._names.extra))
+
+    def known_only(self, text: str) -> str:
+        """Mask the secrets that have been learned, but nothing that merely looks like one."""
+        return self._mask(text, ())
 
     def is_ordinary_name(self, name: str) -> bool:
         """Whether a value is never masked just for having this name, unlike one named "token"."""
         return self._names.kind(name) is Kind.ORDINARY
+
+    def names_a_secret(self, name: str, value: Any) -> bool:
+        """Whether the name of a step or an event marks its value as a secret.
+
+        Such a name often holds an id, as in "reset_code:7", so each part is judged by itself.
+        """
+        return any(self._names.is_secret(part, value) for part in name.split(":"))
 
     def excerpt(self, text: str, limit: int) -> str:
         """Mask a text, and then take out its middle if it is longer than the limit."""
@@ -102,14 +111,36 @@ class Masker:
             for key, item_name, item in reversed([*items]):
                 pending += (item_name, item, key is None), (None, key, False)
 
-    def _learn_secret(self, value: Any) -> None:
-        if not isinstance(value, bool | None):
-            self._known.add(value if isinstance(value, bytes) else _as_text(value))
+    def _secrets_in(self, value: Any, all_secret: bool) -> Iterator[Any]:
+        unsearched, seen = _MAX_SEARCHED, {}
+        pending: list[tuple[Any, Any, bool, bool]] = [(None, value, all_secret, False)]
+        while pending:
+            name, value, secret, in_list = pending.pop()
+            if (items := items_of(value, in_list=in_list)) is None:
+                if secret and not isinstance(value, bool | None):
+                    yield value
+                if isinstance(value, str) and len(value) > _MIN_FOUND and unsearched > 0:
+                    spans = find_secrets(value[:unsearched], self._names)
+                    yield from (
+                        value[start:end] for start, end in spans if end - start >= _MIN_FOUND
+                    )
+                    unsearched -= len(value)
+            elif (id(value), secret) not in seen:
+                # Keep a reference to the container, so that Python cannot reuse its id.
+                seen[id(value), secret] = value
+                if secret and not all_secret and _is_login(name, value):
+                    items = islice(items, 1, None)
+                for key, item_name, item in items:
+                    hidden = self._names.is_secret(item_name, item) or (
+                        secret and (key is None or _is_secret_field(key, item, all_secret))
+                    )
+                    pending.append((item_name, item, hidden, key is None))
 
-    def _learn_from_text(self, text: str) -> None:
-        for start, end in find_secrets(text, self._names):
-            if end - start >= _MIN_FOUND:
-                self._known.add(text[start:end])
+    def _mask(self, text: str, found: Iterable[Span], cut_at_end: bool = False) -> str:
+        spans = [*found]
+        for known in self._known:
+            spans += known.find(text, cut_at_end=cut_at_end)
+        return _masked(text, spans) if spans else text
 
     def _show(self, value: Any, depth: int, *, in_list: bool = False) -> Any:
         self._nodes_left -= 1
@@ -120,7 +151,8 @@ class Masker:
         if (items := items_of(value, in_list=in_list)) is not None:
             return self._show_container(value, items, depth) if depth < MAX_DEPTH else "..."
         if isinstance(value, int | float) and abs(value) < 2**63 and math.isfinite(value):
-            return MASK if len(str(value)) >= MIN_LENGTH and str(value) in self._known else value
+            is_known = any(str(value) in known for known in self._known)
+            return MASK if is_known and len(str(value)) >= MIN_LENGTH else value
         return self._show_text(_as_text(value))
 
     def _show_container(self, value: Any, items: Iterable[Item], depth: int) -> Any:

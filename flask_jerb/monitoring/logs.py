@@ -23,8 +23,8 @@ def page(state: AppState, record: Record, cursor: object = None) -> dict[str, An
     entries = list(job_logs.read(state.store, record.id, start))
     lines = []
     if entries:
-        # Lines were masked when they were logged, but the result may have revealed more secrets.
-        masker = masker_for(state, JobData(state, record), read_parents=True)
+        # Lines were masked when they were logged, but a result may have revealed more secrets.
+        masker = masker_for(state, JobData(state, record), read_parents=True, read_steps=True)
         lines = [
             vars(line) | {"at": iso_time(line.at.timestamp()), "message": masker.text(line.message)}
             for line in map(job_logs.to_line, entries)

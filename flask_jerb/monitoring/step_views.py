@@ -9,7 +9,7 @@ from ..core.job import JobData
 from ..core.secrets import peek_or_note
 from ..core.step_log import StepEntry
 from ..errors import DecodeError
-from ..masking import Masker
+from ..masking import MASK, Masker
 from ..steps import caught_errors
 from .formatting import iso_time
 
@@ -18,35 +18,37 @@ MAX_STEPS, MAX_RESULT = 200, 20_000
 _MAX_AWAITED_JOBS = 50
 
 
-def of_job(job: JobData, masker: Masker) -> dict[str, Any]:
-    """Call this first, because it teaches the masker the secrets in the steps' results."""
+def read(job: JobData) -> list[StepEntry]:
     try:
-        steps = step_log.finished(job.state.store, job.record, job.details)
+        return step_log.finished(job.state.store, job.record, job.details)
     except DecodeError:
-        steps = []  # The job's error says that they are damaged.
-    shown = [(step, _result(step)) for step in steps[-MAX_STEPS:]]
-    for _, result in shown:
-        masker.learn(result)
+        return []  # The job's error says that they are damaged.
+
+
+def of_job(job: JobData, steps: list[StepEntry], masker: Masker) -> dict[str, Any]:
     return {
         "steps": [
             {
                 "name": masker.text(step.name),
                 "kind": step.kind,
-                "result": masker.value(result),
+                "result": _result(step, masker),
                 "error": step.error and masker.text(caught_errors.summary(step.error)),
                 "started_at": iso_time(step.started_at),
                 "finished_at": iso_time(step.finished_at),
                 "duration": max(step.finished_at - step.started_at, 0.0),
             }
-            for step, result in shown
+            for step in steps[-MAX_STEPS:]
         ],
         "step_count": len(steps),
         "waiting": _waiting(job, masker),
     }
 
 
-def _result(step: StepEntry) -> Any:
-    return "(too large to show)" if len(step.result) > MAX_RESULT else peek_or_note(step.result)
+def _result(step: StepEntry, masker: Masker) -> Any:
+    if len(step.result) > MAX_RESULT:
+        return "(too large to show)"
+    result = peek_or_note(step.result)
+    return MASK if masker.names_a_secret(step.name, result) else masker.value(result)
 
 
 def _waiting(job: JobData, masker: Masker) -> dict[str, Any] | None:

@@ -69,7 +69,8 @@ def summary(state: AppState, record: Record) -> dict[str, Any]:
             | unread
             | {"reason": errors[-1].type if errors else None}
         )
-    # In a row, only an error can quote a parent's secret. So read the parents only after an error.
+    # A worker masks errors and progress before it stores them. Release 0.1 did not mask errors, so
+    # the parents are read after an error.
     masker = masker_for(state, job, read_parents=bool(job.details.errors))
     return _summary(state, job, Call.stored(record.name, record.payload), masker)
 
@@ -93,14 +94,15 @@ def detail(state: AppState, record: Record) -> dict[str, Any]:
     """Return everything that is shown on the page of one job."""
     job = JobData(state, record)
     call, details = Call.stored(record.name, record.payload), job.details
-    masker = masker_for(state, job, read_parents=True)
-    steps = step_views.of_job(job, masker)
+    # The masker is made second, so that it knows every step that is shown.
+    steps = step_views.read(job)
+    masker = masker_for(state, job, read_parents=True, read_steps=True)
     parents = [*details.after, *details.after_finished]
     links, more_children = relatives.children(state.store, [record.id, record.batch])
     children = sorted(child for _, child in links)
     batch = queries.get_batch(state, record.batch)
     return _summary(state, job, call, masker) | {
-        **steps,
+        **step_views.of_job(job, steps, masker),
         "damaged": call.damaged,
         "tags": job.tags(),
         "result": masker.value(peek_or_note(record.result)),

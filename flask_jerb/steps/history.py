@@ -102,6 +102,7 @@ class History:
         :param records: What was given to ``deliveries.pack``.
         """
         self._remember(step)
+        self._job.mask_progress()
         details = self._job.details
         if step.finished_at and (details.spent > details.spent_at_step or details.crashes):
             # The counts start again. They are stored now, since a timeout may kill this process.
@@ -124,6 +125,8 @@ class History:
         self.steps[step.number : step.number + 1] = [step]
         self.by_identity[step.kind, step.name, step.occurrence] = step
         self._size += len(step.result)
+        if step.result:
+            self._job.add_secrets_of(step)
         if step.generation > self.generation:
             self.generation = step.generation
 

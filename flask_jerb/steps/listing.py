@@ -7,7 +7,8 @@ from typing import Any
 
 from ..codec import peek
 from ..core import step_log
-from ..core.job import JobData, read_through_outage
+from ..core.job import JobData, read_through_outage, running
+from ..core.secrets import JobWithSecrets
 from ..core.step_hooks import Step
 from ..core.step_log import StepEntry
 from ..errors import DecodeError
@@ -33,6 +34,10 @@ def list_steps(job: JobData) -> list[Step]:
         except DecodeError:
             return peek(step.result)
 
+    steps = read_through_outage(read)
+    if isinstance(reader := running.get(), JobWithSecrets) and reader.id != job.id:
+        for step in steps:
+            reader.add_secrets_of(step)
     return [
         Step(
             step.name,
@@ -42,5 +47,5 @@ def list_steps(job: JobData) -> list[Step]:
             datetime.fromtimestamp(step.started_at, UTC),
             datetime.fromtimestamp(step.finished_at, UTC),
         )
-        for step in read_through_outage(read)
+        for step in steps
     ]

@@ -27,8 +27,6 @@ from .values import Values
 if TYPE_CHECKING:
     from .transaction import StepSession
 
-#: An error is masked with the secrets in this many of the latest results.
-_RESULTS_FOR_MASKING = 100
 _warned: WeakKeyDictionary[AppState, set[tuple[str, str]]] = WeakKeyDictionary()
 
 
@@ -116,9 +114,6 @@ class Run:
                 job.name,
                 effect,
             )
-
-    def latest_results(self) -> list[str]:
-        return [step.result for step in self.history.steps[-_RESULTS_FOR_MASKING:] if step.result]
 
     def close(self, *, raised: bool) -> Change | BaseException | None:
         if (step := self._open) is not None:

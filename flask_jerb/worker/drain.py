@@ -44,10 +44,14 @@ def drain(
     """
     startup.load_jobs(state)
     tag_log_records()
-    capture.start(state)
     worker_id, clock = _PREFIX + new_worker_id(), state.clock
     skipped, follow_ups = clock.skipped, FollowUps(state)
-    with outside_running_loop(), _set_caller_aside(state) as check, _as_worker(state, worker_id):
+    with (
+        capture.capturing(state),
+        outside_running_loop(),
+        _set_caller_aside(state) as check,
+        _as_worker(state, worker_id),
+    ):
         try:
             claims = _claims(state, worker_id, skipped + advance, check)
             attempts = 0

@@ -15,6 +15,7 @@ from typing import Any
 from ..core import edges, stored_errors
 from ..core.job import Job, JobData, read_through_outage, running
 from ..core.registry import JobDefinition, Registry, define
+from ..core.secrets import JobWithSecrets
 from ..core.state import AppState
 from ..details import Details, Failure, parse_details, read_details, write_details
 from ..errors import ConfigError, Fail, JobFailed
@@ -38,13 +39,14 @@ def define_handler(registry: Registry, job: JobDefinition, handler: Handler) -> 
         raise ConfigError(f"{where} is a generator, which a call does not run.")
 
     def on_failure(job_id: str) -> Any:
-        if (own := running.get()) is None:
+        if not isinstance(own := running.get(), JobWithSecrets):
             raise Fail(f"{where} runs only as a job. Call your own function instead.")
         state = own.state
         found = read_through_outage(lambda: state.store.get([job_id]))
         if not found:
             raise Fail(f"The failed job {job_id} has been removed.")
         failed = JobData(state, found[0])
+        own.add_secrets_of(failed)
         result = handler(Job(failed), _error_of(failed, own.details))
         # The worker awaits the coroutine of an `async def` handler, as it does a job's.
         return result if inspect.iscoroutine(result) else None

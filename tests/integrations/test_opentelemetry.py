@@ -128,3 +128,20 @@ def test_a_real_worker_keeps_traces_apart_and_loses_no_span(project):
     assert {name: spans[name]["trace"] for name in traces} == traces
     errors = {name: span["error"] for name, span in spans.items() if span["error"]}
     assert errors == {"process slow": "JobTimeout", "process crash": "JobCrashed"}
+
+
+def test_a_secret_from_a_step_is_masked_however_the_attempt_ends(jerb, traced):
+    @jerb.job(retries=1, backoff=1)
+    def sync():
+        token = current_job.step("access_token", lambda: "hunter" + "2")
+        # On the second attempt the arguments differ, and Jerb's own error quotes the step's name.
+        for _ in range(2):
+            current_job.step(f"page:{token}", int, current_job.attempt)
+        raise ValueError(f"refused {token}")
+
+    sync.delay()
+    jerb.drain(advance=60, raise_errors=False)
+    spans = traced[1]()
+    first, second = (span.status.description for span in spans if span.status.description)
+    assert first == "ValueError: refused ********" and "'page:********'" in second
+    assert not any("hunter2" in span.to_json() for span in spans)

@@ -9,15 +9,45 @@ from __future__ import annotations
 import functools
 import logging
 from collections.abc import Iterator
-from typing import Any, TextIO
+from typing import Any, Self, TextIO
 
 from flask import Flask
 from flask.logging import default_handler
 
+from ...core.secrets import masker_for
 from ...log import logger
 from .context import logging_job
 
 _FLASK_FORMAT = "[%(asctime)s] %(levelname)s in %(module)s: %(message)s"
+
+
+class DefaultLevel(int):
+    """A level that Jerb has given the root logger, because the app has set none.
+
+    The class tells it from a level that the app sets later, even one with the same number.
+    """
+
+    #: The lowest level that handlers get. Records below it are only made for jobs' own logs.
+    shown: int
+
+    @classmethod
+    def of(cls, level: int, shown: int) -> Self:
+        default = cls(level)
+        default.shown = shown
+        return default
+
+
+def default_level() -> DefaultLevel | None:
+    """Return the root logger's level, or ``None`` if the app has chosen it.
+
+    Python's own default is WARNING, so that counts as a choice only if the app added a handler.
+    """
+    root = logging.root
+    if isinstance(root.level, DefaultLevel):
+        return root.level
+    if root.level == logging.WARNING and not any(app_handlers(root)):
+        return DefaultLevel.of(root.level, shown=root.level)
+    return None
 
 
 def set_up(app: Flask, level: str | None) -> None:
@@ -25,14 +55,15 @@ def set_up(app: Flask, level: str | None) -> None:
 
     :param level: The value of ``--log-level``, which overrides the app's level for the root logger.
     """
-    root, chosen = logging.getLogger(), (level or "info").upper()
+    root, chosen = logging.getLogger(), logging.getLevelNamesMapping()[(level or "info").upper()]
     if level or not logger.level:
         logger.setLevel(chosen)
-    if level or (root.level == logging.WARNING and not any(_app_handlers(root))):
+    is_default = default_level() is not None
+    if level or is_default:
         # PyMongo would log each of the store's commands, with the arguments of jobs in them.
         if not (pymongo := logging.getLogger("pymongo")).level:
             pymongo.setLevel(max(root.level, logging.INFO))
-        root.setLevel(chosen)
+        root.setLevel(DefaultLevel.of(chosen, shown=chosen) if is_default else chosen)
     fallback = logging.lastResort = _FallbackHandler(app)
     if not root.handlers:
         # Without a handler on the root, `logging.info()` would add one with a bare format.
@@ -46,6 +77,13 @@ def set_up(app: Flask, level: str | None) -> None:
 class _Formatter(logging.Formatter):
     #: The second of the latest record, and that second as text.
     _latest = -1, ""
+
+    def format(self, record: logging.LogRecord) -> str:
+        text = super().format(record)
+        # Jerb's own records are masked already.
+        if record.name == logger.name or (job := logging_job()) is None:
+            return text
+        return masker_for(job.state, job).known_only(text)
 
     def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
         # Jerb's own messages already name their job.
@@ -73,11 +111,11 @@ class _FallbackHandler(logging.StreamHandler[TextIO]):
     def handle(self, record: logging.LogRecord) -> bool:
         is_ours = record.name == logger.name
         source = logger if is_ours else logging.root.manager.loggerDict.get(record.name)
-        if any(_app_handlers(source if isinstance(source, logging.Logger) else logging.root)):
+        if any(app_handlers(source if isinstance(source, logging.Logger) else logging.root)):
             return False
         # Reading `app.logger` would create it, and a later `dictConfig` would then disable it.
         app_logger = vars(self._app).get("logger")
-        if is_ours and app_logger and (handlers := list(_app_handlers(app_logger))):
+        if is_ours and app_logger and (handlers := list(app_handlers(app_logger))):
             for handler in handlers:
                 if record.levelno >= handler.level:
                     handler.handle(record)
@@ -85,11 +123,13 @@ class _FallbackHandler(logging.StreamHandler[TextIO]):
         return bool(super().handle(record))
 
 
-def _app_handlers(source: logging.Logger | None) -> Iterator[logging.Handler]:
+def app_handlers(source: logging.Logger | None) -> Iterator[logging.Handler]:
     """Yield the app's handlers that the records of a logger reach."""
     while source is not None:
         for handler in source.handlers:
-            if not isinstance(handler, (_FallbackHandler, logging.NullHandler)):
+            # pytest adds handlers to every test, and they must not change what `drain()` stores.
+            is_pytests = type(handler).__module__.startswith("_pytest.")
+            if not (is_pytests or isinstance(handler, (_FallbackHandler, logging.NullHandler))):
                 yield handler
         source = source.parent if source.propagate else None
 
@@ -98,10 +138,10 @@ def _is_not_handled_by_root(record: logging.LogRecord) -> bool:
     """Avoid double lines if Flask added its handler before the app configured the root logger."""
     if not isinstance(default_handler.formatter, _Formatter):
         return True
-    on_root = list(_app_handlers(logging.root))
+    on_root = list(app_handlers(logging.root))
     if not on_root or default_handler in on_root:
         return True
-    reached = _app_handlers(logging.getLogger(record.name))
+    reached = app_handlers(logging.getLogger(record.name))
     return not any(handler in on_root and handler.level <= record.levelno for handler in reached)
 
 

@@ -13,11 +13,10 @@ from ...core import job_logs
 from ...core.current import RunningJob
 from ...core.job_logs import KEPT_LINES, MAX_LINE
 from ...core.outages import ErrorSuppressor, is_outage
-from ...core.secrets import masker_for
 from ...core.state import AppState
 from ...ids import created_at
 from ...log import logger, printable, printable_lines
-from ...masking import Masker, shorten
+from ...masking import shorten
 from ...stores import Entry
 
 #: Seconds between writes of the lines of running jobs.
@@ -37,19 +36,19 @@ class _RunLog:
         # With the one extra line, a run that overflows is sure to be trimmed and to get the note.
         self.tail: deque[Entry] = deque(maxlen=KEPT_LINES + 1)
         self.count = self.count_at_trim = self.last_number = self.written_number = 0
+        #: How often a line has been replaced, which a write that is under way may have missed.
+        self.revision = 0
         #: Retries and snoozes move the due time. Earlier runs may have left lines in the store.
         self.may_have_run = job.attempt > 1 or job.record.due_at > created_at(job.id) + 0.01
-        self._masker: tuple[object, Masker] | None = None
 
-    def masker(self, job: RunningJob) -> Masker:
-        sources = (
-            job.details.checkpoint,
-            job.parents is None,
-            job.steps and job.steps.latest_results(),
-        )
-        if self._masker is None or self._masker[0] != sources:
-            self._masker = sources, masker_for(job.state, job)
-        return self._masker[1]
+    def replace(self, entry: Entry) -> None:
+        for lines in (self.tail, self.head):
+            for index in reversed(range(len(lines))):
+                if lines[index].number == entry.number:
+                    lines[index] = entry
+                    self.revision += 1
+                    self.written_number = min(self.written_number, entry.number - 1)
+                    return
 
     def unwritten(self) -> list[Entry]:
         written = self.written_number
@@ -64,17 +63,25 @@ class _RunLog:
 _logs: WeakKeyDictionary[RunningJob, _RunLog] = WeakKeyDictionary()
 
 
-def add(job: RunningJob, level: str, logger_name: str, text: str) -> None:
-    """Add a line. It is masked now, because a secret cannot be recognised once it has been cut."""
+def add(
+    job: RunningJob, level: str, logger_name: str, text: str, *, replacing: int | None = None
+) -> int:
+    """Add a line, or replace the one with the given number. Return the line's number."""
     log = _logs.get(job) or _logs.setdefault(job, _RunLog(job))
-    text = shorten(printable_lines(log.masker(job).excerpt(text, MAX_LINE)), MAX_LINE)
+    # The text is masked now, because a secret cannot be recognised once it has been cut.
+    text = shorten(printable_lines(job.masker().excerpt(text, MAX_LINE)), MAX_LINE)
     names = [shorten(printable(str(name)), 200) for name in (level, logger_name)]
     # Time that drain() has skipped is left out, so that the numbers of a later drain() are higher.
     now = int((job.state.clock.estimate() - job.state.clock.skipped) * 1e6)
-    log.last_number = number = max(now, log.last_number + 1)
-    log.count += 1
-    lines = log.head if log.count <= KEPT_LINES else log.tail
-    lines.append(job_logs.to_entry(job.id, number, job.attempt, names[0], names[1], text))
+    number = replacing or max(now, log.last_number + 1)
+    entry = job_logs.to_entry(job.id, number, job.attempt, names[0], names[1], text)
+    if replacing:
+        log.replace(entry)
+    else:
+        log.last_number = number
+        log.count += 1
+        (log.head if log.count <= KEPT_LINES else log.tail).append(entry)
+    return number
 
 
 def write_last_lines(state: AppState, jobs: Iterable[RunningJob]) -> None:
@@ -119,6 +126,7 @@ def _write(
     # If this process has claimed a job twice, only the newer claim can still be valid.
     newest = {job.id: (job, log) for job, log in sorted(logs, key=lambda p: p[0].claimed_at)}
     for chunk in chunks(list(newest.values()), _JOBS_PER_WRITE):
+        revisions = {log: log.revision for _, log in chunk}
         unwritten = {log: entries for _, log in chunk if (entries := log.unwritten())}
         try:
             if state.store.missing_additions() is None:
@@ -129,7 +137,8 @@ def _write(
             # The lines are given up, because they must not hold up the jobs' outcomes.
             logger.exception("The log lines of %d jobs could not be stored", len(chunk))
         for log, entries in unwritten.items():
-            log.written_number = max(log.written_number, entries[-1].number)
+            if log.revision == revisions[log]:
+                log.written_number = max(log.written_number, entries[-1].number)
 
 
 def _store(
