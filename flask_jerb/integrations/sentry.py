@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, cast
 
 import sentry_sdk
 from flask import Flask
 from sentry_sdk.integrations import Integration
 from sentry_sdk.scope import add_global_event_processor
-from sentry_sdk.utils import event_from_exception
+from sentry_sdk.utils import capture_internal_exceptions, event_from_exception
 
 from .. import signals
-from ..core.current import current_job
-from ..core.job import Job, running
+from ..core.job import Job
 from ..core.log_masking import current_masker
-from ..core.secrets import Call, masked_arguments
+from ..core.secrets import Call, masked_arguments, masker_for
 from ..errors import Retry
 from ..log import logger
 from ..masking import Masker
+from ..worker.logs.context import logging_job
 from ..worker.reporting import is_outcome_line
 from .flushing import flush_in_workers
 from .trace_context import trace_headers
@@ -59,6 +60,8 @@ def _integration() -> JerbIntegration | None:
 
 def _enqueuing(app: Flask, job: Job[Any]) -> None:
     if _integration():
+        if caller := logging_job():
+            _mask_baggage(masker_for(caller.state, caller))
         headers = {
             "sentry-trace": sentry_sdk.get_traceparent(),
             "baggage": sentry_sdk.get_baggage(),
@@ -68,6 +71,7 @@ def _enqueuing(app: Flask, job: Job[Any]) -> None:
 
 def _started(app: Flask, job: Job[Any]) -> None:
     if integration := _integration():
+        _mask_before_sending()
         # Each attempt starts with empty context variables, so no other job shares this scope.
         scope = sentry_sdk.get_isolation_scope()
         scope.update_from_scope(integration.startup_scope.fork())
@@ -103,17 +107,17 @@ def _capture(job: Job[Any], error: BaseException, *, final: bool) -> None:
 
 
 def _process(event: Event, hint: Hint) -> Event | None:
-    """Add the current job's details to an event, and mask secrets in it."""
-    record = hint.get("log_record")
-    if not _integration() or not (current_job or (record and record.name == logger.name)):
+    """Add the current job's details to an event."""
+    record, job = hint.get("log_record"), logging_job()
+    if not _integration() or not (job or (record and record.name == logger.name)):
         return event
-    if current_job and record and is_outcome_line(record):
+    if job and record and is_outcome_line(record):
         # Drop the log line about a failure, because job_failed reports the same failure.
         return None
-    job, masker = running.get(), current_masker()
-    _mask(cast("dict[str, Any]", event), masker)
+    _mask_before_sending()
     if not job:
         return event
+    masker = masker_for(job.state, job)
     call = masked_arguments(job.state, Call.stored(job.name, job.record.payload), masker)
     facts = {"id": job.id, "name": job.name, "queue": job.record.queue, "attempt": job.attempt}
     event["tags"] = {**event.get("tags", {}), **{f"jerb.{k}": str(v) for k, v in facts.items()}}
@@ -122,18 +126,68 @@ def _process(event: Event, hint: Hint) -> Event | None:
     return event
 
 
-def _mask(event: dict[str, Any], masker: Masker) -> None:
+def _mask_before_sending() -> None:
+    """Put masking in front of the client's callbacks, since nothing else sees all that it sends.
+
+    Spans, logs and metrics pass no event processor, and a message gets its stack trace after them.
+    """
+    options = sentry_sdk.get_client().options
+    for name in ("before_send", "before_send_span", "before_send_log", "before_send_metric"):
+        if not isinstance(callback := options.get(name), _MaskFirst):
+            options[name] = _MaskFirst(name, callback)
+
+
+class _MaskFirst:
+    def __init__(self, option: str, callback: Callable[[Any, Hint], Any] | None) -> None:
+        self._option = option
+        self._callback = callback or (lambda item, hint: item)
+
+    def __call__(self, item: dict[str, Any], hint: Hint) -> Any:
+        job, record = logging_job(), hint.get("log_record")
+        if not (job or (record and record.name == logger.name)):
+            return self._callback(item, hint)
+        masker = masker_for(job.state, job) if job else current_masker()
+        _mask_baggage(masker)
+        (_mask_event if self._option == "before_send" else _mask_attributes)(item, masker)
+        if self._option != "before_send_span":
+            return self._callback(item, hint)
+        # If a span's callback raises or returns no span, Sentry sends the original, unmasked.
+        with capture_internal_exceptions():
+            if isinstance(changed := self._callback(item, hint), dict) and "name" in changed:
+                return changed
+        return item
+
+
+def _mask_baggage(masker: Masker) -> None:
+    """The baggage holds a copy of the root span's name, and is sent along with each span."""
+    baggage = sentry_sdk.get_current_span() and sentry_sdk.get_current_scope().get_baggage()
+    if baggage and (name := baggage.sentry_items.get("transaction")):
+        baggage.sentry_items["transaction"] = masker.text(name)
+
+
+def _mask_attributes(item: dict[str, Any], masker: Masker) -> None:
+    """Mask a span, a log or a metric. Unlike ``Masker.value``, this shortens nothing."""
+
+    def masked(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [*map(masked, value)]
+        return masker.text(value) if isinstance(value, str) else masker.value(value)
+
+    item.update({key: masked(item[key]) for key in ("name", "body") if key in item})
+    item["attributes"] = {name: masked(value) for name, value in item["attributes"].items()}
+
+
+def _mask_event(event: dict[str, Any], masker: Masker) -> None:
     def hide(holder: dict[str, Any], *keys: str) -> None:
         for key in keys:
             if value := holder.get(key):
                 holder[key] = masker.text(value) if isinstance(value, str) else masker.value(value)
 
-    hide(event, "message", "extra", "tags")
+    hide(event, "message", "extra", "tags", "user", "request", "transaction", "fingerprint")
     hide(event.get("logentry", {}), "message", "formatted", "params")
     contexts = event.get("contexts", {})
-    hide(contexts, *(key for key in contexts if key not in ("trace", "runtime")))
-    for span in event.get("spans", ()):
-        hide(span, "description", "data")
+    hide(contexts, *(key for key in contexts if key not in ("trace", "runtime", "job")))
+    hide(contexts.get("trace", {}).get("dynamic_sampling_context", {}), "transaction")
     for kind in ("exception", "threads", "breadcrumbs"):
         for entry in event.get(kind, {}).get("values", ()):
             hide(entry, "value", "message", "data")

@@ -2,6 +2,7 @@ import gzip
 import json
 import logging
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -12,7 +13,7 @@ from sentry_sdk.integrations.flask import FlaskIntegration
 from sentry_sdk.integrations.logging import LoggingIntegration
 from sentry_sdk.transport import Transport
 
-from flask_jerb import Retry, Snooze
+from flask_jerb import Retry, Snooze, current_job
 from flask_jerb.integrations.sentry import JerbIntegration
 
 pytestmark = pytest.mark.stores("sqlite")
@@ -194,3 +195,49 @@ def test_a_job_continues_the_trace_of_its_request(app, jerb, start):
         app.test_client().post("/", headers={"sentry-trace": f"{trace}-{'c' * 16}-1"})
     jerb.drain(raise_errors=False)
     assert [event["contexts"]["trace"]["trace_id"] for event in events] == sorted(2 * traces)
+
+
+@pytest.mark.parametrize("callback", [None, lambda item, hint: item, lambda item, hint: 1 / 0])
+@pytest.mark.parametrize("in_thread", [False, True])
+def test_nothing_that_sentry_sends_from_a_job_has_its_secrets(jerb, start, callback, in_thread):
+    sent = []
+
+    class Memory(Transport):
+        def capture_envelope(self, envelope):
+            sent.append(envelope.serialize().decode())
+
+    sentry_sdk.init(
+        transport=Memory(),
+        traces_sample_rate=1.0,
+        default_integrations=False,
+        integrations=[JerbIntegration(), LoggingIntegration()],
+        before_send_span=callback,
+    )
+
+    def speak(text):
+        with sentry_sdk.start_span(name=f"outer {text}"):
+            # An outgoing request does this, which copies the root span's name into the baggage.
+            sentry_sdk.get_baggage()
+            with sentry_sdk.start_span(name=f"inner {text}", attributes={"argv": ["a", text]}):
+                logging.getLogger("app").warning("logged %s", text)
+            sentry_sdk.metrics.count("calls", 1, attributes={"with": f"counted {text}"})
+            sentry_sdk.set_user({"id": f"user {text}"})
+            sentry_sdk.capture_message("a message has a stack trace with local variables")
+
+    @jerb.job
+    def work(password):
+        both = f"{password}/{current_job.step('access_token', lambda: 'hunter' + str(2345))}"
+        if in_thread:
+            with ThreadPoolExecutor() as pool:
+                pool.submit(speak, both).result()
+        else:
+            speak(both)
+
+    work.delay(SECRET)
+    jerb.drain()
+    sentry_sdk.flush()
+    everything = "\n".join(sent)
+    for word in ("outer", "inner", "logged", "counted", "user"):
+        assert f"{word} ********/********" in everything
+    assert '"text":"\'********/********\'"' in everything
+    assert "hunter2" not in everything
