@@ -128,8 +128,11 @@ class Details(Struct, omit_defaults=True):
     #: The unique key that the job should hold, and whether it keeps it while it runs.
     key: str = ""
     until_finished: bool = False
+    #: In a next run that still waits for the job that enqueued it: that job's id. See ``unique``.
+    follows: str = ""
     debounce: Debounced | None = None
-    #: The latest due time among the duplicates merged into this job. Expiry counts from then.
+    #: When the call was committed, or a duplicate that was merged into it was due or committed.
+    #: Expiry counts from this time if it is later than the due time.
     renewed_at: float = 0.0
     #: Whether a job with ``expires`` has started in time. Such a job never expires afterwards.
     started: bool = False
@@ -175,7 +178,9 @@ class Details(Struct, omit_defaults=True):
 
     @property
     def unique_key(self) -> str:
-        """The key that the job should hold, as a unique job or as a debounced one."""
+        """The key that the job should hold now: as a unique job, a next run or a debounced job."""
+        if self.follows:
+            return f"{self.key}:{self.follows}"
         return self.debounce.key if self.debounce else self.key
 
 

@@ -4,6 +4,11 @@ The job that holds the key is called the survivor. A call that is stored at once
 key in its insert. A call that is stored as ``held`` takes the key afterwards. If that call is a
 duplicate, its record becomes ``merged`` and points to the survivor, so that its id stays valid.
 
+An ``until_finished`` job that repeats its own call enqueues its *next run*. Merging that call into
+the job would end the chain, so it waits for the job, as a child does for a parent. Meanwhile it
+holds a key of its own, which merges the calls that the job's later attempts make. When the job has
+finished, the next run is held again, and takes the usual key like any other call.
+
 Debounced jobs use their keys in the same way, but ``core/debounce.py`` merges their calls.
 """
 
@@ -14,10 +19,11 @@ from collections.abc import Mapping, Sequence
 
 from .codec import EncodedCall
 from .core import debounce, edges, labels, outcomes
+from .core.job import JobData
 from .core.state import AppState
 from .details import Details, read_details, write_details
 from .ids import new_token
-from .records import CANCELLED, FINISHED, HELD, RUNNING, Change, Record, apply, guarded
+from .records import CANCELLED, FINISHED, HELD, MERGED, RUNNING, Change, Record, apply, guarded
 from .stores.additions import labels_in
 from .stores.helpers import bounded_tries, split_by_size, update, write
 
@@ -37,6 +43,19 @@ def key_for(name: str, call: EncodedCall, given_key: str | None, details: Detail
     return hashlib.blake2b(identity.encode(), digest_size=16).hexdigest()
 
 
+def is_own_call(caller: JobData, name: str, call: EncodedCall, given_key: str | None) -> bool:
+    """Whether a running ``until_finished`` job repeats its own call, whatever their parents are."""
+    details = caller.details
+    # The job may have been stored under a former name, which is then part of its key.
+    function = caller.state.find_job(caller.name)
+    return (
+        details.until_finished
+        and function is not None
+        and function.name == name
+        and key_for(caller.name, call, given_key, details) == details.key
+    )
+
+
 def insert_or_merge(state: AppState, record: Record) -> Record | None:
     """Insert a record with its key. If another job holds the key, merge and return that job."""
     for _ in bounded_tries(_KEY_WITHOUT_JOB):
@@ -46,7 +65,7 @@ def insert_or_merge(state: AppState, record: Record) -> Record | None:
             debounce.make_latest(state.store, record, holder)
             existing = debounce.merge(state.store, holder, [record], state.now())
         else:
-            existing = _merge_calls(state, {holder: [record.due_at]}).get(holder)
+            existing = _merge_calls(state, {holder: [record]}).get(holder)
         if existing:
             labels.copy_to_survivors(state.store, labels_in([record]), {record.id: holder})
             return existing
@@ -82,17 +101,18 @@ def take_keys(state: AppState, records: Sequence[Record]) -> list[Record]:
     return still_held
 
 
-def _merge_calls(state: AppState, calls: Mapping[str, Sequence[float]]) -> dict[str, Record]:
-    """Update each survivor for the due times of the duplicate calls that are merged into it.
+def _merge_calls(state: AppState, calls: Mapping[str, Sequence[Record]]) -> dict[str, Record]:
+    """Update each survivor for the times of the duplicate calls that are merged into it.
 
-    Return the survivors by id, except for those that are gone or cancelled.
+    Return the survivors by id, except for those that can no longer stand for a call.
     """
     store, now = state.store, state.now()
     survivors = {survivor.id: survivor for survivor in store.get(list(calls))}
 
     def decide(survivor: Record) -> Change | None:
         survivors[survivor.id] = survivor
-        change = outcomes.brought_forward(survivor, min(calls[survivor.id]), now)
+        duplicates = calls[survivor.id]
+        change = outcomes.brought_forward(survivor, min(call.due_at for call in duplicates), now)
         details = read_details(survivor)
         expires = _expires_option(state, survivor, details)
         if expires is None or survivor.status in FINISHED or not outcomes.can_expire(details):
@@ -101,27 +121,35 @@ def _merge_calls(state: AppState, calls: Mapping[str, Sequence[float]]) -> dict[
             # If the survivor was claimed too late, its worker is about to cancel it. Cancel it here
             # instead, so that the new calls are not merged into it and lost.
             return expiry(survivor, details, expires, now)
-        if (latest := max(calls[survivor.id])) > details.renewed_at:
+        latest = max(_expiry_start(call, read_details(call)) for call in duplicates)
+        if latest > details.renewed_at:
             details.renewed_at = latest
             change = change or guarded(survivor, token=new_token())
             change.details = write_details(details)
         return change
 
     update(store, list(survivors.values()), decide)
-    return {id: survivor for id, survivor in survivors.items() if survivor.status != CANCELLED}
+    return {id: survivor for id, survivor in survivors.items() if _takes_calls(survivor)}
+
+
+def _takes_calls(survivor: Record) -> bool:
+    # A next run that has just given up its own key may be merged into another job at any moment.
+    is_between_keys = survivor.status == HELD and not survivor.key
+    return not is_between_keys and survivor.status not in (CANCELLED, MERGED)
 
 
 def expiry(claimed: Record, details: Details, expires: float | None, now: float) -> Change | None:
-    """Return the change that cancels a claimed job if it has expired, or else ``None``.
-
-    The time is counted from the latest call that was merged into the job.
-    """
+    """Return the change that cancels a claimed job if it has expired, or else ``None``."""
     if expires is None or not outcomes.can_expire(details):
         return None
-    if claimed.started_at - max(claimed.due_at, details.renewed_at) <= expires:
+    if claimed.started_at - _expiry_start(claimed, details) <= expires:
         return None
     reason = f"Expired: not started within {expires:g} s of its due time"
     return outcomes.cancelled(claimed, now, reason)
+
+
+def _expiry_start(record: Record, details: Details) -> float:
+    return max(record.due_at, details.renewed_at)
 
 
 def _expires_option(state: AppState, record: Record, details: Details) -> float | None:
@@ -142,7 +170,7 @@ def _merge_records(state: AppState, refused: Mapping[str, tuple[Record, str]], n
     debounced = {id for id in calls if read_details(calls[id][0]).debounce}
     survivors = [id for id in debounced if debounce.merge(state.store, id, calls[id], now)]
     for part in split_by_size(state.store, [id for id in calls if id not in debounced]):
-        survivors += _merge_calls(state, {id: [call.due_at for call in calls[id]] for id in part})
+        survivors += _merge_calls(state, {id: calls[id] for id in part})
     changes = [outcomes.merged(call, id, now) for id in survivors for call in calls[id]]
     their_labels = labels.read(state.store, [change.id for change in changes])
     labels.copy_to_survivors(state.store, their_labels, survivor_of)

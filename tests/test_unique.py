@@ -1,6 +1,8 @@
+from contextvars import Context
+
 import pytest
 
-from flask_jerb import Fail, current_job
+from flask_jerb import Fail, Limit, Snooze, current_job
 
 
 def test_equal_calls_share_a_job_and_different_ones_do_not(jerb):
@@ -24,25 +26,82 @@ def test_a_job_with_a_merged_call_is_due_at_the_earlier_time_and_keeps_its_argum
 
 
 @pytest.mark.parametrize(("unique", "runs"), [(True, 2), ("until_finished", 1)])
-def test_a_call_while_the_job_runs(jerb, unique, runs):
+def test_a_call_from_elsewhere_while_the_job_runs(jerb, unique, runs):
     ran = []
 
     @jerb.job(unique=unique)
     def sync():
         ran.append(current_job.id)
         if len(ran) == 1:
-            sync.delay()
+            Context().run(sync.delay)
 
     sync.delay()
     jerb.drain()
     assert len(set(ran)) == runs
 
 
-def test_a_call_brings_a_retry_forward(jerb):
-    work = jerb.job(name="work", unique="until_finished")(lambda: 1 / (current_job.attempt - 1))
+def snooze():
+    raise Snooze(600)
+
+
+WAITS = {
+    "retry": lambda: 1 / 0,
+    "snooze": snooze,
+    "sleep": lambda: current_job.sleep("nap", 600),
+    "wait": lambda: current_job.wait_for("news", timeout=600),
+}
+
+
+@pytest.mark.parametrize("wait", WAITS)
+def test_no_duplicate_call_cuts_a_wait_short(site, wait):
+    jerb = site.jerb
+    work = jerb.job(name="work", unique="until_finished", backoff=600)(lambda: WAITS[wait]())
+    jerb.schedule("often", 60, work)
+    jerb.tick()
     job = work.delay()
     jerb.drain(raise_errors=False)
-    assert (work.delay().id, job.refresh().status) == (job.id, "ready")
+    before = job.refresh().status, job.due_at, job.attempt
+    with site.app.app_context():
+        calls = [work.delay(), work.delay_in(5)]
+        with jerb.batch() as batch:
+            calls.append(batch.add(work))
+        site.add("ada")
+        calls.append(work.delay())
+        site.db.session.commit()
+    site.app.extensions["jerb"].clock.skipped += 60
+    calls += jerb.tick()[:1]
+    assert [call.id for call in calls] == [job.id] * 5
+    assert (job.refresh().status, job.due_at, job.attempt) == before
+    assert jerb.drain() == 0
+
+
+@pytest.mark.parametrize("options", [{"unique": True}, {"debounce": 1}], ids=str)
+@pytest.mark.parametrize("wait", WAITS)
+def test_a_call_that_needs_a_run_of_its_own_leaves_a_waiting_job_alone(jerb, wait, options):
+    work = jerb.job(name="work", backoff=600, **options)(lambda: WAITS[wait]())
+    job = work.delay()
+    jerb.drain(advance=2, raise_errors=False)
+    before = job.refresh().status, job.due_at
+    assert not work.delay().duplicate
+    assert (job.refresh().status, job.due_at) == before
+
+
+def test_a_call_does_not_hurry_the_retry_of_a_job_that_failed_before_its_start(jerb):
+    limit = Limit(1, key=lambda: 1 / 0)
+    work = jerb.job(name="work", unique=True, backoff=600, limit=limit)(lambda: None)
+    job = work.delay()
+    jerb.drain(raise_errors=False)
+    assert (work.delay().id, job.refresh().status) == (job.id, "retrying")
+
+
+def test_running_a_failed_job_again_ends_the_wait_of_the_equal_job_that_retries(jerb):
+    work = jerb.job(name="work", unique="until_finished", backoff=600)(lambda: 1 / 0)
+    old = work.using(retries=0).delay()
+    jerb.drain(raise_errors=False)
+    new = work.delay()
+    jerb.drain(raise_errors=False)
+    assert jerb.run_now(old.id)
+    assert (jerb.get(old.id), new.refresh().status) == (new, "ready")
 
 
 @pytest.mark.parametrize("unique", [True, "until_finished"])

@@ -103,7 +103,9 @@ def _merged(survivor: Record, calls: Sequence[Record], now: float) -> Change:
     due_at = latest.due_at if deadline is None else min(latest.due_at, deadline)
     details = read_details(latest)
     details.debounce = replace(stamp, deadline=deadline)
-    details.renewed_at = max(details.renewed_at, latest.due_at)
+    # An earlier call may be the last one to commit.
+    commits = (read_details(call).renewed_at for call in calls)
+    details.renewed_at = max(details.renewed_at, latest.due_at, *commits)
     # The new token makes a concurrent merge read the job again.
     change = guarded(survivor, token=new_token(), due_at=due_at, at=due_at)
     change.details = write_details(details)

@@ -298,15 +298,23 @@ def rerun(record: Record, now: float) -> Change | None:
         change.watched = True
         if wants_key(record, details) or has_parents(details):
             change.status = HELD
+    elif details.follows:
+        # A next run must not overlap the job that enqueued it, so it goes on waiting for that job.
+        change.status = HELD
     return listed(record, change)
 
 
 def brought_forward(record: Record, due_at: float, now: float) -> Change | None:
-    """When a duplicate is merged into a job, the job takes the earlier of the two due times."""
-    if record.status not in (SCHEDULED, RETRYING, HELD, BLOCKED) or record.due_at <= due_at:
+    """When a duplicate is merged into a job, the job takes the earlier of the two due times.
+
+    That holds only for a due time that a caller chose. Once a job has been claimed, its due time is
+    the end of a backoff, a snooze, a sleep or a wait, which other calls must not cut short.
+    """
+    is_waiting_to_start = record.status in (SCHEDULED, HELD, BLOCKED) and not record.started_at
+    if not is_waiting_to_start or record.due_at <= due_at:
         return None
     change = guarded(record, due_at=due_at, at=due_at, token=new_token())
-    if record.status in (SCHEDULED, RETRYING) and due_at <= now:
+    if record.status == SCHEDULED and due_at <= now:
         change.status = READY
     return change
 
@@ -341,6 +349,15 @@ def released(child: Record, now: float) -> Change:
     status = waiting_status(due_at, now)
     change = guarded(child, status=status, due_at=due_at, at=due_at, waits_on="", reason="")
     return listed(child, change)
+
+
+def followed(next_run: Record, now: float) -> Change:
+    """The job that enqueued a next run has finished, so the run is held to take that job's key."""
+    details = replace(read_details(next_run), follows="")
+    due_at = max(next_run.due_at, now) if next_run.waits_on else next_run.due_at
+    change = guarded(next_run, status=HELD, due_at=due_at, at=due_at, waits_on="", reason="")
+    change.key, change.token, change.details = "", new_token(), write_details(details)
+    return change
 
 
 def claimed_from_list(record: Record, token: str, now: float) -> Change:
@@ -385,7 +402,8 @@ def wants_key(record: Record, details: Details) -> bool:
 
 
 def has_parents(details: Details) -> bool:
-    return bool(details.after or details.after_finished)
+    """Whether the job depends on others. A next run depends on the job that enqueued it."""
+    return bool(details.after or details.after_finished or details.follows)
 
 
 def _requeue(record: Record, status: str, due_at: float, now: float, reason: str) -> Change:

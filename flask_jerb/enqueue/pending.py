@@ -11,10 +11,11 @@ from uuid import UUID
 
 from .. import signals, unique
 from ..codec import EncodedCall
+from ..compat.flask import app_context
 from ..config.options import Options, read_call_options, read_tags
 from ..core import debounce, failures, labels
 from ..core.fair import lists
-from ..core.job import JobData
+from ..core.job import JobData, running
 from ..core.registry import JobDefinition
 from ..core.state import AppState
 from ..details import Details, GivenOptions, write_details
@@ -89,6 +90,7 @@ class PendingJob(JobData):
         "_unique_key",
         "buffer",
         "call",
+        "caller",
         "guess",
         "in_outbox",
         "not_stored_reason",
@@ -111,6 +113,8 @@ class PendingJob(JobData):
         self.options = options
         self.call = call
         self.stage = NEW
+        #: For a unique call that is made inside a job: that job.
+        self.caller: JobData | None = None
         #: If the store's time was guessed: the clock's offset then, and the time for ``delay_at``.
         self.guess: tuple[float, float | None] | None = None
         #: Whether the job was committed to the outbox, and could not be delivered at once.
@@ -138,13 +142,24 @@ class PendingJob(JobData):
     def mark_stored(self) -> None:
         """This also lets go of the arguments, which the caller's handle would keep alive."""
         self.stage, self.buffer, self.call, self._arguments = STORED, None, None, None
-        self.session = None
+        self.session = self.caller = None
 
     def fail(self, reason: str) -> None:
         """Have the job stored as failed, so that someone can find it and retry it."""
         if self.call is not None:
             self.record.status, self.record.at = FAILED, self.state.clock.estimate()
             self.record.reason = failures.reason(reason)
+
+    def note_commit(self) -> None:
+        """Have ``expires`` count from now at the earliest, since no worker could see the job yet.
+
+        A scheduled job is left out, because its ``expires`` says how late a slot may still run.
+        """
+        if self.details.slot is None:
+            clock = self.state.clock
+            # ``correct_times`` moves all of a job's guessed times by the same amount.
+            guess_error = self.guess[0] - clock.offset if self.guess else 0.0
+            self.details.renewed_at = clock.estimate() + guess_error
 
     def final_record(self) -> Record:
         """Complete the record just before the write. Only now do new models have primary keys."""
@@ -159,6 +174,10 @@ class PendingJob(JobData):
                 details = self.details
                 details.key = unique.key_for(record.name, call, self._unique_key, details)
                 details.until_finished = self.options.unique == "until_finished"
+                # A slot's job is its schedule's call, even if a job has called `jerb.tick()`.
+                caller = self.caller if details.slot is None else None
+                if caller and unique.is_own_call(caller, record.name, call, self._unique_key):
+                    details.follows = caller.id
         fair_key = ""
         if self._details is not None or record.details:
             record.details = write_details(self.details)
@@ -223,6 +242,9 @@ def new_job(
     job = PendingJob(state, record, details, options, call, (args, kwargs), spec.unique_key)
     if options.debounce:
         job.details.debounce = debounce.postpone(record, options.debounce, state.clock.skipped)
+    elif options.unique:
+        # The plain call of a job function hides the running job, but its app context still has it.
+        job.caller = running.get() or getattr(app_context(), "jerb_job", None)
     if offset is not None:
         job.guess = offset, at
     if spec.session is not None and (transactions := state.transactions(always=True)):

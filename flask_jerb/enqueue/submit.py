@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .. import signals, unique
-from ..core import debounce
+from ..core import debounce, outcomes
 from ..core.job import JobData, running
 from ..core.state import AppState
 from ..core.step_hooks import open_step
@@ -58,8 +58,11 @@ def correct_times(state: AppState, jobs: Sequence[PendingJob]) -> None:
             wait = job.options.debounce.seconds if job.options.debounce else 0.0
             if wait and job.details.debounce:
                 debounce.correct_clock(job.details.debounce, shift)
-                if record.details:
-                    record = job.final_record()
+            if record.details:
+                # The record has been completed for the outbox, so its details are written again.
+                if job.details.renewed_at:
+                    job.details.renewed_at += shift
+                record = job.final_record()
             if at is None:
                 record.due_at += shift
                 record.at += shift
@@ -74,9 +77,9 @@ def store_one(state: AppState, job: PendingJob) -> None:
 
     If the call turns out to be a duplicate, the job simply takes the existing job's id.
     """
-    if not job.is_plain and (job.details.after or job.details.after_finished):
-        return store_all(state, [job])
     record = job.final_record()
+    if record.details and outcomes.has_parents(job.details):
+        return store_all(state, [job])
     if record.details and job.details.unique_key:
         record.key = job.details.unique_key
         if existing := unique.insert_or_merge(state, record):
@@ -95,15 +98,18 @@ def store_all(state: AppState, jobs: Sequence[PendingJob]) -> None:
 
 
 def records_for(jobs: Sequence[PendingJob]) -> list[Record]:
-    """Records that can be inserted without touching any other job.
+    """Records that can be inserted without touching any other job. Call this at their commit.
 
     A job with a unique key or with parents is inserted as ``held``. :func:`after_insert` then gives
     it its key and looks at its parents.
     """
     for job in jobs:
+        # A unique call may be merged into a job that expires, even if the call itself does not.
+        if job.options.expires is not None or job.options.unique:
+            job.note_commit()
         if (record := job.final_record()).details and record.status != FAILED:
             details = job.details
-            if details.unique_key or details.after or details.after_finished:
+            if details.unique_key or outcomes.has_parents(details):
                 record.status, record.waits_on = HELD, ""
     return [job.record for job in jobs]
 

@@ -14,7 +14,18 @@ from ..core.job import Job, JobData
 from ..core.state import AppState
 from ..details import parse_details, read_details, write_details
 from ..ids import new_token, read_id
-from ..records import CANCELLED, HELD, READY, RUNNING, SUCCEEDED, Change, Record, guarded, is_job
+from ..records import (
+    CANCELLED,
+    DELAYED,
+    HELD,
+    READY,
+    RUNNING,
+    SUCCEEDED,
+    Change,
+    Record,
+    guarded,
+    is_job,
+)
 from ..stores import Store, cells
 from ..stores.helpers import load, resolve, update, write
 from ..workflows import dependencies, failure_handlers, removed_members
@@ -52,7 +63,19 @@ def run_now(
         done += len(released | {record.id for record in changed})
     # Held jobs are settled last, so that a child sees that its parents are being run again too.
     dependencies.settle_ids(state, held)
+    _wake_survivors(state, held)
     return done
+
+
+def _wake_survivors(state: AppState, ids: Sequence[str]) -> None:
+    """If a job was merged into an equal one, that one runs now, even if it waits for a retry."""
+    found, now = resolve(state.store, ids, bodies=False), state.now()
+    survivors = {job.id: job for id, job in found.items() if job.id != id}
+
+    def decide(job: Record) -> Change | None:
+        return outcomes.woken(job, now) if job.status in DELAYED else None
+
+    update(state.store, list(survivors.values()), decide, bodies=False)
 
 
 def _rerun(

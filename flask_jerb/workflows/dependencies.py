@@ -43,10 +43,12 @@ from .parents import Parent, parents_of
 
 
 class _Decision(NamedTuple):
-    """What to do with a child. It can run unless ``waits_on`` or ``cancel`` is set."""
+    """What to do with a child. It can run unless one of the first three fields is set."""
 
     waits_on: Record | None = None
     cancel: bool = False
+    #: The child is a next run, and the job that enqueued it has finished.
+    take_key: bool = False
     reason: str = ""
 
 
@@ -123,6 +125,7 @@ def _apply_decisions(state: AppState, children: Sequence[Record]) -> None:
     while children:
         now = state.now()
         decisions = _check_parents(store, children)
+        decisions |= _check_next_runs(store, [c for c in children if not decisions[c.id].cancel])
         changes = {
             c.id: change for c in children if (change := _change_for(c, decisions[c.id], now))
         }
@@ -146,12 +149,16 @@ def _apply_decisions(state: AppState, children: Sequence[Record]) -> None:
         again |= {child.id for child, parent in waits if parent.id in changed_parents}
         blocks = [outcomes.blocked_on_parent(c) for c, _ in waits if c.id not in again]
         again |= write(store, blocks)
-        children = [c for c in store.get(list(again)) if c.status in (HELD, BLOCKED)]
+        again |= {id for id, decision in decisions.items() if decision.take_key}
+        waiting = [c for c in store.get(list(again)) if c.status in (HELD, BLOCKED)]
+        children = unique.take_keys(state, waiting)
 
 
 def _change_for(child: Record, decision: _Decision, now: float) -> Change | None:
     if decision.cancel:
         return outcomes.cancelled(child, now, decision.reason)
+    if decision.take_key:
+        return outcomes.followed(child, now)
     if decision.waits_on is None:
         return outcomes.released(child, now)
     if child.waits_on != decision.waits_on.id:
@@ -187,6 +194,17 @@ def _check_parents(store: Store, children: Sequence[Record]) -> dict[str, _Decis
         survivors = [p.record.id for p in parents if p.record and p.record.id != p.id]
         pairs += [(id, child.id) for child in group for id in survivors]
     edges.add(store, pairs)
+    return decisions
+
+
+def _check_next_runs(store: Store, children: Sequence[Record]) -> dict[str, _Decision]:
+    """A next run first waits for the job that enqueued it, whatever that job's outcome will be."""
+    follows = {child.id: id for child in children if (id := read_details(child).follows)}
+    found = resolve(store, list(follows.values()), bodies=False)
+    decisions = dict.fromkeys(follows, _Decision(take_key=True))
+    for child, id in follows.items():
+        if (job := found.get(id)) and job.status in UNFINISHED:
+            decisions[child] = _Decision(job, reason=f"Waits for its previous run {job.id}")
     return decisions
 
 

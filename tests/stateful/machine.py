@@ -11,7 +11,7 @@ from flask_jerb import NotFound, signals
 
 from . import promises
 from .model import FINISHED, REMOVED, Batch, Job, Model, Run
-from .world import ENDINGS, FUNCTIONS, RETRIES, Task
+from .world import ENDINGS, EXPIRES, FUNCTIONS, RETRIES, Task
 
 
 class Call(NamedTuple):
@@ -139,8 +139,10 @@ class Machine(RuleBasedStateMachine):
             self.handles.append(self.model.calls.setdefault(job.id, job))
         self.check()
 
-    @rule(members=st.lists(calls, max_size=3), dies_after=deaths)
-    def enqueue_batch(self, members, dies_after):
+    @rule(members=st.lists(calls, max_size=3), dies_after=deaths, slow=st.booleans())
+    def enqueue_batch(self, members, dies_after, slow):
+        if slow:
+            self.pass_time(0)
         batch, added = self.jerb.batch(), []
         prepared = [
             (function, job)
@@ -153,6 +155,9 @@ class Machine(RuleBasedStateMachine):
                 for function, job in prepared:
                     job.id = batch.add(function, job.key).id
                     added.append(job)
+                self.world.time += slow * 2 * EXPIRES
+                for job in added:
+                    job.committed_at = self.world.time
 
         completed, _ = self.call(fill, dies_after)
         if not completed and self.jerb.get_batch(batch.id) is None:
@@ -171,7 +176,7 @@ class Machine(RuleBasedStateMachine):
         assert survivor.unfinished or survivor.doomed
         # With unique=True, a run always starts after the last call.
         assert call.options["unique"] == "until_finished" or not survivor.started
-        if survivor.status in ("scheduled", "retrying"):
+        if survivor.status == "scheduled" and not survivor.claimed:
             assert survivor.seen.due_at.timestamp() <= self.world.now() + delay
 
     # One run, in steps, so that several can be open at once
@@ -189,7 +194,9 @@ class Machine(RuleBasedStateMachine):
         assert job.status in ("ready", "scheduled", "retrying")
         assert job.seen.due_at.timestamp() <= self.world.now()
         job.claimed = True
+        waited = record.started_at - max(job.seen.due_at.timestamp(), job.committed_at)
         run = Run(job, worker_id, self.task(lambda: self.world.internals.attempt(record)))
+        run.is_late = "expires" in job.options and waited > EXPIRES
         self.model.runs.append(run)
         self.check()
         return run
@@ -205,6 +212,23 @@ class Machine(RuleBasedStateMachine):
         for _ in range(steps):
             if run in self.model.runs:
                 self.advance(run, ending)
+
+    @rule(pick=picks, delay=st.sampled_from([0, 30]))
+    def repeat_own_call(self, pick, delay):
+        """A job enqueues its next run. If none is at work, the next one is started for that."""
+        if not self.model.working and (claimed := self.claim()):
+            self.start(claimed)
+        if not (runs := [run for run in self.model.runs if run.stage == "working"]):
+            return
+        run = choose(runs, pick)
+        stored, caller = run.task.switch(delay), run.job
+        job = Job(stored.id, caller.name, caller.key, [], [])
+        if caller.options.get("unique") == "until_finished":
+            assert stored.id != caller.id
+            job.enqueued_by = job.follows = caller
+        assert stored.duplicate == (stored.id in self.model.calls)
+        self.handles.append(self.model.calls.setdefault(job.id, job))
+        self.check()
 
     def advance(self, run, ending):
         if run.stage == "claimed":
@@ -242,9 +266,11 @@ class Machine(RuleBasedStateMachine):
             "fail": ["failed"],
             "snooze": ["scheduled"],
             "hand_back": ["ready"],
-            "": ["blocked", "scheduled"],
+            "": ["cancelled"] if run.is_late else ["blocked", "scheduled"],
         }
         assert job.status in expected[run.ending], run
+        if run.ending in ("error", "snooze"):
+            job.resumes_at = job.seen.due_at.timestamp()
 
     @precondition(lambda self: self.model.runs)
     @rule(pick=picks, lives_on=st.booleans())
@@ -326,7 +352,9 @@ class Machine(RuleBasedStateMachine):
         id, job = self.pick_call(pick)
         possible = job.status not in ("ready", "running", REMOVED)
         done = self.jerb.run_now(id)
+        job.resumes_at = 0.0
         if possible and (found := self.jerb.get(id)).id != job.id:
+            self.model.calls[found.id].resumes_at = 0.0
             # The job was merged. If it had not run yet, the request applies to the survivor.
             self.model.calls[found.id].forced |= job.unfinished
         else:
@@ -340,7 +368,9 @@ class Machine(RuleBasedStateMachine):
                 job.awaited = job.parents
         self.check(job)
         if possible and not job.merged_into:
-            waits = job.previous in FINISHED and job.status == "blocked"
+            waits = job.status == "blocked" and (
+                job.previous in FINISHED or job.may_wait_for_previous_run
+            )
             assert job.status == "ready" or waits or (job.doomed and job.status == "cancelled")
 
     @rule(statuses=st.sampled_from([FINISHED, ["succeeded"]]))

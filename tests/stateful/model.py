@@ -37,6 +37,13 @@ class Job:
     awaited: list = field(default_factory=list, repr=False)
     #: Whether a parent that has to succeed has been seen cancelled or removed.
     doomed: bool = False
+    #: The job whose next run this is, and the same for as long as it has not been seen finished.
+    enqueued_by: "Job | None" = field(default=None, repr=False)
+    follows: "Job | None" = field(default=None, repr=False)
+    #: For a member of a batch: when the batch's block ended.
+    committed_at: float = 0.0
+    #: The end of the backoff or snooze that it was last given.
+    resumes_at: float = 0.0
 
     @property
     def options(self):
@@ -81,6 +88,11 @@ class Job:
         return self.status not in (*FINISHED, REMOVED)
 
     @property
+    def may_wait_for_previous_run(self):
+        """A job that is run again before its next run has been woken holds that run back again."""
+        return bool(self.enqueued_by and self.enqueued_by.survivor.unfinished and not self.claimed)
+
+    @property
     def result_status(self):
         """The status that a batch or a child sees for this job."""
         if self.status != REMOVED:
@@ -114,6 +126,8 @@ class Run:
     #: How the function ended, or "" if it was never called.
     ending: str = ""
     outcome: Any = field(default=None, repr=False)
+    #: Whether the job was claimed after its `expires` had passed.
+    is_late: bool = False
 
 
 class Model:
@@ -153,5 +167,9 @@ class Model:
             else:
                 job.status = job.seen.status.value
         for job in self.jobs:
+            if job.follows and not job.follows.survivor.unfinished:
+                job.follows = None
             job.awaited = [(p, m) for p, m in job.awaited if not p.survivor.lets_child_run(m)]
             job.doomed |= any(m and p.status in ("cancelled", REMOVED) for p, m in job.parents)
+            # An empty batch has no member whose removal would show that the batch is gone.
+            job.doomed |= any(not p.members and jerb.get_batch(p.id) is None for p in job.after)

@@ -56,7 +56,8 @@ def every_job_reaches_an_outcome_or_waits_for_a_failed_one(model, jerb):
     for job in model.jobs:
         if job.unfinished:
             assert job.status == "blocked", job
-            assert not all(parent.lets_child_run(must) for parent, must in job.parents), job
+            waits = not all(parent.lets_child_run(must) for parent, must in job.parents)
+            assert waits or job.may_wait_for_previous_run, job
 
 
 # docs/jobs.md
@@ -83,8 +84,28 @@ def equal_unique_calls_make_one_job(model, jerb):
         for job in model.jobs
         if job.unfinished and (unique := job.options.get("unique"))
         if unique == "until_finished" or not (job.started or job.rerun_after_claim)
+        if not (job.status == "blocked" and job.may_wait_for_previous_run)
     )
     assert max(absorbing.values(), default=1) == 1, absorbing
+
+
+@holds(AFTER_EACH_STEP)
+def only_run_now_cuts_a_backoff_or_a_snooze_short(model, jerb):
+    for job in model.stored:
+        if job.unfinished:
+            assert job.seen.due_at.timestamp() >= job.resumes_at, job
+
+
+@holds(AFTER_EACH_STEP)
+def a_next_run_is_blocked_until_its_job_has_finished(model, jerb):
+    for job in model.jobs:
+        assert not (job.follows and job.unfinished) or job.status == "blocked", job
+
+
+@holds(AFTER_UPKEEP)
+def a_job_has_one_next_run(model, jerb):
+    waiting = Counter(job.follows for job in model.jobs if job.follows and job.unfinished)
+    assert max(waiting.values(), default=1) == 1, waiting
 
 
 @holds(AT_EACH_START)
@@ -116,7 +137,8 @@ def a_child_starts_after_its_parents(model, run, parents):
 def a_child_reads_all_results_or_gets_an_error(model, run, parents):
     job = run.job
     if isinstance(parents, Exception):
-        assert not all(parent.status == "succeeded" for parent, _ in job.parents), parents
+        lost_empty_batch = job.doomed and any(not parent.members for parent in job.after)
+        assert lost_empty_batch or any(p.status != "succeeded" for p, _ in job.parents), parents
         return
     expected = [parent for parent, must in job.parents if must or parent.status != REMOVED]
     assert [id for id, _ in parents] == [parent.id for parent in expected]
@@ -129,7 +151,9 @@ def a_child_reads_all_results_or_gets_an_error(model, run, parents):
 def a_child_is_blocked_only_by_parents_that_may_yet_succeed(model, jerb):
     for job in model.jobs:
         # A job with a limit may be past its parents, and wait for the limit instead.
-        if job.status == "blocked" and not job.claimed and not job.forced:
+        if job.status == "blocked" and not (
+            job.claimed or job.forced or job.may_wait_for_previous_run
+        ):
             assert not all(parent.lets_child_run(must) for parent, must in job.parents), job
             assert not any(must and p.result_status == "cancelled" for p, must in job.parents), job
 

@@ -9,10 +9,11 @@ from flask_jerb import Fail, Jerb, JobInterrupted, Limit, Snooze, Store, current
 
 from .internals import Internals
 
-RETRIES = 1
+RETRIES, EXPIRES = 1, 60
 #: The options of each job function. Every function takes one argument, `key`.
 FUNCTIONS = {
     "plain": {},
+    "expiring": {"expires": EXPIRES},
     "unique": {"unique": True},
     "exclusive": {"unique": "until_finished"},
     "limited": {"limit": Limit(1, key=lambda key: key)},
@@ -54,14 +55,19 @@ def pausable(method):
     return call
 
 
-def job_function():
+def job_function(jerb):
     def work(key):
         try:
             parents = [(parent.id, parent.result) for parent in current_job.parents]
         except Exception as error:
             parents = error
         # The function stays here, in the middle of its work, until it is told how to end.
+        # Before that it may be given a delay, with which it repeats its own call.
         ending = getcurrent().parent.switch(parents)
+        while isinstance(ending, int):
+            ending = getcurrent().parent.switch(
+                jerb.registry[current_job.name].delay_in(ending, key)
+            )
         if ENDINGS[ending] is not None:
             raise ENDINGS[ending]()
         return current_job.id
@@ -81,7 +87,9 @@ class World:
         for name in Store.__abstractmethods__:
             monkeypatch.setattr(self.store, name, pausable(getattr(self.store, name)))
         for name, options in FUNCTIONS.items():
-            self.jerb.job(name=name, retries=RETRIES, backoff=30, **options)(job_function())
+            self.jerb.job(name=name, retries=RETRIES, backoff=30, **options)(
+                job_function(self.jerb)
+            )
 
     def now(self):
         """A clock that ignores the machine's speed. Each reading moves it, so ids have an order."""

@@ -1,5 +1,7 @@
 """What uniqueness, expiry and limits promise at the moment when a job starts."""
 
+from contextvars import Context
+
 import pytest
 import redis
 from flask_sqlalchemy import SQLAlchemy
@@ -130,7 +132,7 @@ def test_a_job_that_started_in_time_never_expires(jerb, error, unique):
     def work():
         runs.append(current_job.id)
         if len(runs) > 1:
-            return work.delay().duplicate if unique else True
+            return Context().run(work.delay).duplicate if unique else True
         jerb.pause("default")
         if error is None:
             return recovery.recover_after_exit(
