@@ -56,6 +56,5 @@ def collections_of(app: Flask) -> dict[str, Jobs]:
 
 def attach(collection: Jobs, state: AppState) -> None:
     """Give an app the collection's present and future jobs."""
-    collection._registry.audience.note_factory(state.app)
-    state.registry.include(collection._registry)
+    collection._registry.add_app(state.registry)
     collection._apps.include(state)

@@ -71,14 +71,12 @@ class Jerb(Declarations):
         from .cli import jerb as commands
 
         earlier = app.extensions.get("jerb")
-        self._registry.audience.note_factory(app)
+        # An app that is set up a second time keeps the versions that were declared for it.
+        kept = dict(earlier.registry.declarations) if earlier and earlier in self._apps else {}
         app_state = AppState(app, self._registry, self._user_state if state is None else state)
         for collection in collections_of(app).values():
             attach(collection, app_state)
-        if earlier is not None and earlier in self._apps:
-            # The app keeps what its factory has declared for it.
-            for key, declaration in earlier.registry.declared.items():
-                app_state.registry.receive(key, declaration)
+        app_state.registry.receive(kept)
         definitions.check_settings(app_state, all_jobs_known=False)
         self._apps.add(app_state)
         hooks.install(app_state, earlier, self._session if session is None else session)

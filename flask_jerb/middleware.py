@@ -47,13 +47,13 @@ class Middlewares:
         # A plugin is often imported first, but the app's middleware must still be the outer one.
         connected = signals.LateReceiver(receiver) if own.prefix else receiver
         signals.job_running.connect(connected)
-        own.audience.declare(key, lambda registry: registry.middleware.update({key: connected}))
+        own.declare(key, lambda registry: registry.middleware.update({key: connected}))
 
     def _key(self, function: Middleware) -> object:
         """Return a key that is the same in each call of an app factory, so as to wrap jobs once."""
         # One function may make several middlewares, which differ only in what they close over.
         is_plain = inspect.isfunction(function) and "<locals>" not in function.__qualname__
         what = (self._registry.prefix, origin(function), "" if is_plain else calling_place())
-        counted = (what, self._registry.audience.app_number())
+        counted = (what, self._registry.app_count)
         self._added[counted] += 1
         return what, self._added[counted]

@@ -97,6 +97,13 @@ def test_an_app_may_add_a_schedule_to_a_collections_job():
     ]
 
 
+def test_a_schedule_of_a_collections_job_cannot_take_the_name_of_the_apps():
+    (_, cleanup), jerb = plugin("forum"), Jerb()
+    jerb.cron("@daily", name="nightly")(lambda: None)
+    with pytest.raises(ConfigError, match="both named 'nightly'"):
+        jerb.cron("@hourly", schedule_name="nightly")(cleanup)
+
+
 def test_mistakes_are_refused_at_the_declaration():
     with pytest.raises(ConfigError, match="collection 'forum': unknown key 'queu'"):
         Jobs("forum", queu="a")

@@ -1,16 +1,13 @@
-"""What an app factory declares belongs to its own app."""
+"""A declaration is for all apps. If it is made again, each app keeps its own version."""
 
 import gc
-import runpy
 import weakref
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from threading import Event
 
 import pytest
 from flask import Flask, g
 
-from flask_jerb import EncodeError, Jerb, Jobs
+from flask_jerb import Jerb, Jobs
 
 
 class Money:
@@ -76,15 +73,6 @@ class Shop:
                 "report:3": (f"{app.name} stock",),
             }
 
-    def check_has_none(self, app):
-        with app.app_context():
-            self.fail.delay()
-            assert self.jerb.drain(raise_errors=False) == 1
-            assert self.whose.delay().wait(1) == []
-            assert self.schedules() == {"report": ("all",)}
-            with pytest.raises(EncodeError):
-                self.pay.delay(Money())
-
 
 @pytest.fixture(params=[False, True], ids=["jerb", "collection"])
 def shop(request):
@@ -119,18 +107,31 @@ def test_a_loop_may_take_the_place_of_a_factory(shop, init_first):
         shop.check_has_its_own(app)
 
 
-def test_an_app_does_not_get_what_the_factory_declared_only_for_another(shop):
-    def create_app(name):
-        app = new_app(name)
-        shop.init_app(app)
-        if name != "public":
-            shop.declare(name)
+@pytest.mark.parametrize("init_first", [True, False])
+@pytest.mark.parametrize("declaring_call", [0, 1, 2])
+def test_what_only_one_call_of_a_factory_declares_is_for_all_apps(shop, init_first, declaring_call):
+    def create_app(declares):
+        app = new_app("shared")
+        if init_first:
+            shop.init_app(app)
+        if declares:
+            shop.declare("shared")
+        if not init_first:
+            shop.init_app(app)
         return app
 
-    before, acme, after = map(create_app, ("public", "acme", "public"))
-    shop.check_has_none(before)
-    shop.check_has_its_own(acme)
-    shop.check_has_none(after)
+    for app in [create_app(call == declaring_call) for call in range(3)]:
+        shop.check_has_its_own(app)
+
+
+def test_nothing_is_added_to_the_variables_of_a_factory(shop):
+    def create_app():
+        app = new_app("site")
+        shop.init_app(app)
+        shop.declare("site")
+        return locals()
+
+    assert create_app().keys() == {"app", "shop"}
 
 
 def test_an_app_keeps_its_own_when_init_app_is_called_again(shop):
@@ -146,29 +147,43 @@ def test_an_app_keeps_its_own_when_init_app_is_called_again(shop):
     shop.check_has_its_own(globex)
 
 
-def test_a_module_that_the_factory_imports_declares_for_all_apps(shop, tmp_path):
-    module = tmp_path / "plugin.py"
-    module.write_text("shop.declare('shared')")
-
-    def create_app(imports):
-        app = new_app("shared")
+def test_an_app_that_is_set_up_again_gets_what_was_declared_again_for_it(shop):
+    app = new_app("new")
+    for tenant in ("old", "new"):
+        shop.declare(tenant)
         shop.init_app(app)
-        if imports:
-            runpy.run_path(str(module), {"shop": shop})
+    shop.check_has_its_own(app)
+
+
+def test_middleware_from_one_function_may_be_added_before_and_after_init_app():
+    jerb, app = Jerb(), new_app("site")
+
+    def labelled(label):
+        def middleware(job):
+            g.setdefault("labels", []).append(label)
+            yield
+
+        return middleware
+
+    jerb.middleware(labelled("before"))
+    jerb.init_app(app)
+    jerb.middleware(labelled("after"))
+    assert jerb.job(name="labels")(lambda: g.labels).delay().wait(1) == ["before", "after"]
+
+
+def test_an_app_never_has_a_schedule_twice():
+    jerb = Jerb()
+    sync = jerb.job(name="sync")(lambda region: None)
+
+    def create_app(*regions):
+        jerb.init_app(app := new_app("site"))
+        for region in regions:
+            jerb.every(60, args=[region])(sync)
         return app
 
-    for app in [create_app(imports) for imports in (False, True, False)]:
-        shop.check_has_its_own(app)
-
-
-def test_a_function_that_sets_up_several_apps_declares_for_all_of_them(shop):
-    apps = [new_app("shared") for _ in range(3)]
-    shop.init_app(apps[0])
-    shop.init_app(apps[1])
-    shop.declare("shared")
-    shop.init_app(apps[2])
-    for app in apps:
-        shop.check_has_its_own(app)
+    for app in [create_app("eu", "us"), create_app("us"), create_app("us", "eu", "us")]:
+        with app.app_context():
+            assert [info.args for info in jerb.schedules()] == [("eu",), ("us",)]
 
 
 def test_a_factory_may_override_a_type_for_its_app():
@@ -179,11 +194,10 @@ def test_a_factory_may_override_a_type_for_its_app():
     def create_app(currency):
         app = new_app(currency)
         jerb.init_app(app)
-        if currency != "USD":
-            jerb.register_type(Money, lambda money: None, lambda _: Money(currency))
+        jerb.register_type(Money, lambda money: None, lambda _: Money(currency))
         return app
 
-    for app in [create_app(currency) for currency in ("EUR", "USD", "JPY")]:
+    for app in [create_app(currency) for currency in ("EUR", "CHF", "JPY")]:
         with app.app_context():
             assert pay.delay(Money()).wait(1) == app.name
 
@@ -233,33 +247,3 @@ def test_an_earlier_app_is_freed_with_what_was_declared_for_it():
     apps = [create_app() for _ in range(3)]
     gc.collect()
     assert [app() is None for app in apps] == [True, True, False]
-
-
-def test_the_variables_of_a_factory_are_freed_when_it_returns():
-    def create_app(jerb):
-        connection = Money()
-        jerb.init_app(new_app("site"))
-        return weakref.ref(connection)
-
-    jerb = Jerb()
-    assert create_app(jerb)() is None
-
-
-def test_factories_may_run_in_several_threads_at_once(shop):
-    acme_is_set_up, globex_is_done = Event(), Event()
-
-    def create_app(tenant):
-        shop.init_app(app := new_app(tenant))
-        if tenant == "acme":
-            acme_is_set_up.set()
-            assert globex_is_done.wait(30)
-        shop.declare(tenant)
-        return app
-
-    with ThreadPoolExecutor() as pool:
-        acme = pool.submit(create_app, "acme")
-        assert acme_is_set_up.wait(30)
-        globex = create_app("globex")
-        globex_is_done.set()
-    shop.check_has_its_own(acme.result())
-    shop.check_has_its_own(globex)

@@ -12,7 +12,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from types import FrameType, FunctionType, MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 #: How many levels of functions inside closures are compared.
@@ -30,30 +30,29 @@ def location(function: Callable[..., Any]) -> str:
     return f"{code.co_filename}:{code.co_firstlineno}" if code else repr(function)
 
 
-def is_in_jerb(frame: FrameType) -> bool:
-    return bool(frame.f_globals.get("__name__", "").startswith("flask_jerb."))
-
-
 def calling_place() -> str:
     """Return the file and line from which the app's code has called Jerb."""
-    frames = traceback.walk_stack(inspect.currentframe())
-    return next(f"{each.f_code.co_filename}:{n}" for each, n in frames if not is_in_jerb(each))
+    return next(
+        f"{frame.f_code.co_filename}:{line}"
+        for frame, line in traceback.walk_stack(inspect.currentframe())
+        if not frame.f_globals.get("__name__", "").startswith("flask_jerb.")
+    )
 
 
 class Registration:
     """Where a function was made a job, and what it closed over at that moment.
 
-    :param app_number: The number of the latest app that was given the registry's jobs.
+    :param app_count: How many apps have been given the registry's jobs so far.
     """
 
-    def __init__(self, function: Callable[..., Any], app_number: int) -> None:
-        self._function, self.app_number = function, app_number
+    def __init__(self, function: Callable[..., Any], app_count: int) -> None:
+        self._function, self.app_count = function, app_count
         self._values = _snapshot(function, _DEPTH)
         self.place = calling_place()
 
     def repeats(self, earlier: Registration) -> bool:
         """Whether this is the very same function, with no new app in between."""
-        return self._function is earlier._function and self.app_number == earlier.app_number
+        return self._function is earlier._function and self.app_count == earlier.app_count
 
     def conflicts_with(self, earlier: Registration) -> bool:
         """Whether the two functions share their code, but are different jobs."""
@@ -62,7 +61,7 @@ class Registration:
         # A second import compiles the code again.
         if _code(self._function) is not _code(earlier._function):
             return False
-        if self.app_number != earlier.app_number and self.place == earlier.place:
+        if self.app_count != earlier.app_count and self.place == earlier.place:
             return False
         with suppress(Exception):  # Arrays, for one, cannot be compared like this.
             return bool(self._values != earlier._values)

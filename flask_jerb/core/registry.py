@@ -1,4 +1,9 @@
-"""The job functions of a ``Jerb``, a collection or an app, by name."""
+"""The jobs, schedules, middleware and types of a ``Jerb``, a collection or an app.
+
+What is declared on a ``Jerb`` or a collection is for all its apps. An app factory declares the same
+things again on each call, and they may close over that call's app or settings. So each app keeps
+the version that was declared for it. ``Registry.declare`` applies this rule to every declaration.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +13,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache, partialmethod
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 from ..codec import Codec
 from ..codec.annotations import Parameters
@@ -17,8 +23,10 @@ from ..config.settings import ScheduleSetting
 from ..errors import ConfigError, NotFound
 from ..log import quote
 from . import methods
-from .audience import Audience, Recipient
-from .redefinition import Registration, location, origin
+from .redefinition import Registration, calling_place, location, origin
+
+#: A function that puts one job, schedule, middleware or type into a registry.
+Declaration = Callable[["Registry"], object]
 
 
 class UnknownJob(NotFound, KeyError):
@@ -48,12 +56,12 @@ class DeclaredSchedule(NamedTuple):
 
     setting: ScheduleSetting
     function: Callable[..., Any]
-    #: The file and line of the decorator, and the number of the latest app when it ran.
+    #: The file and line of the decorator, and how many apps there were when it ran.
     place: str
-    app_number: int
+    app_count: int
 
 
-class Registry(Recipient):
+class Registry:
     """Jobs by name, with their schedules, their middleware and the types that they can take.
 
     A ``Jerb`` and each collection have a registry. So does each app, and that one includes the
@@ -61,10 +69,8 @@ class Registry(Recipient):
     """
 
     def __init__(self, prefix: str = "", defaults: Mapping[str, Any] | None = None) -> None:
-        super().__init__()
         #: A collection's name and a dot, and the options that it gives its jobs.
         self.prefix, self.defaults = prefix, defaults or {}
-        self.audience: Audience[Registry] = Audience(self)
         self._registrations: dict[str, Registration] = {}
         #: Knows the types that ``register_type`` has added.
         self.codec = Codec()
@@ -75,30 +81,68 @@ class Registry(Recipient):
         self.middleware: dict[Hashable, object] = {}
         #: The names that ``Jerb.remote`` was given. The settings may name these jobs too.
         self.remote_names: set[str] = set()
+        #: The version of each declaration that applies here, by its key.
+        self.declarations: dict[Hashable, Declaration] = {}
+        #: Counts the declarations received, so that an app can tell when to look at them again.
+        self.version = 0
+        # The apps' registries. The set is weak because a test suite makes a new app for each test.
+        self._apps: WeakSet[Registry] = WeakSet()
+        self._latest_app: Registry | None = None
+        #: How many apps have included this registry. It differs in each call of an app factory.
+        self.app_count = 0
+        # The keys and places of what was declared before the first app, and the versions of those
+        # that the latest app began with. See `declare`.
+        self._early: set[tuple[Hashable, str]] = set()
+        self._originals: dict[Hashable, Declaration] = {}
 
-    def include(self, other: Registry) -> None:
-        """Add what the other registry has for this app, and what it gets later."""
-        other.audience.add(self)
+    def add_app(self, app: Registry) -> None:
+        """Give an app's registry all that has been declared here, and all that will be."""
+        if app in self._apps:
+            return
+        app.receive(self.declarations)
+        if self._latest_app is not None:
+            self._latest_app.receive(self._originals)
+        self._latest_app, self._originals = app, {}
+        self._apps.add(app)
+        self.app_count += 1
+
+    def declare(self, key: Hashable, declaration: Declaration) -> None:
+        """Give a declaration to the latest app, to later ones, and to any that has no version yet.
+
+        :param key: Is equal for all versions of a declaration.
+        """
+        self.receive({key: declaration})
+        latest = self._latest_app
+        # A factory may declare before it calls `init_app`. The new version is then meant for the
+        # next app, so the latest app gets its own back when that next app appears.
+        if latest is None:
+            self._early.add((key, calling_place()))
+        elif (key, calling_place()) in self._early:
+            self._originals.setdefault(key, latest.declarations[key])
+        for app in list(self._apps):
+            if app is latest or key not in app.declarations:
+                app.receive({key: declaration})
+
+    def receive(self, declarations: Mapping[Hashable, Declaration]) -> None:
+        """Apply declarations to this registry alone, in place of the versions that it has."""
+        for key, declaration in list(declarations.items()):
+            declaration(self)
+            self.declarations[key] = declaration
+            self.version += 1
 
     def add_remote(self, name: str) -> None:
         if name not in self.remote_names:
-            self.audience.declare(
-                ("remote", name), lambda registry: registry.remote_names.add(name), for_all=True
-            )
+            self.declare(("remote", name), lambda registry: registry.remote_names.add(name))
 
     def register_type(
         self, cls: type, dump: Callable[[Any], Any], load: Callable[[Any], Any]
     ) -> None:
         # A factory may define the class anew on each call, so it is known by its name.
         name = (cls.__module__, cls.__qualname__) if isinstance(cls, type) else None
-        self.audience.declare(
-            ("type", name), lambda registry: registry.codec.register_type(cls, dump, load)
-        )
+        self.declare(("type", name), lambda registry: registry.codec.register_type(cls, dump, load))
 
-    def add_schedule(self, name: str, schedule: DeclaredSchedule) -> None:
-        self.audience.declare(
-            ("schedule", name), lambda registry: registry._schedules.update({name: schedule})
-        )
+    def add_schedule(self, name: str, new: DeclaredSchedule) -> None:
+        self.declare(("schedule", name), lambda registry: registry._schedules.update({name: new}))
 
     def schedules(self) -> dict[str, DeclaredSchedule]:
         """The schedules by name. A job that is defined again leaves its old schedules behind."""
@@ -116,7 +160,7 @@ class Registry(Recipient):
         if isinstance(given.get("meta"), Mapping):
             options["meta"] = {**self.defaults.get("meta", {}), **given["meta"]}
         definition = define(function, **options)
-        new = Registration(function, self.audience.app_number())
+        new = Registration(function, self.app_count)
         if (old := self._registrations.get(definition.name)) and new.conflicts_with(old):
             raise ConfigError(
                 f"The job name {definition.name!r} is used twice for the code at"
@@ -134,17 +178,14 @@ class Registry(Recipient):
     def add(self, definition: JobDefinition) -> None:
         name, handler = definition.name, definition.handler
         if handler is not None:
-            new = Registration(handler, self.audience.app_number())
+            new = Registration(handler, self.app_count)
             old = self._registrations.get(name)
-            if old and old.app_number == new.app_number and new.conflicts_with(old):
+            if old and old.app_count == new.app_count and new.conflicts_with(old):
                 raise _set_twice(name, old.place, new.place)
             self._registrations[name] = new
         # With the origin in the key, an earlier app still refuses a name that another job has.
-        self.audience.declare(
-            ("job", name, origin(handler or definition.function)),
-            lambda registry: registry._put(definition),
-            for_all=handler is None,
-        )
+        key = ("job", name, origin(handler or definition.function))
+        self.declare(key, lambda registry: registry._put(definition))
 
     def _put(self, definition: JobDefinition) -> None:
         names, function = (definition.name, *definition.aliases), definition.function

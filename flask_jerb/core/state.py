@@ -56,7 +56,7 @@ class AppState:
         self.app = app
         #: The jobs of the app's ``Jerb``, and of the collections that were added to the app.
         self.registry = Registry()
-        self.registry.include(registry)
+        registry.add_app(self.registry)
         self.codec = self.registry.codec
         #: What the app passed as ``state=``.
         self.user_state = user_state
@@ -253,8 +253,6 @@ class Apps:
         # The set is weak because a test suite makes a new app for each test.
         self._states: WeakSet[AppState] = WeakSet()
         self.latest: AppState | None = None
-        #: How many times ``init_app`` has been called.
-        self.added = 0
 
     def __contains__(self, state: AppState) -> bool:
         return state in self._states
@@ -271,7 +269,6 @@ class Apps:
         if (earlier := state.app.extensions.get("jerb")) is not None:
             self._states.discard(earlier)
         self._states.add(state)
-        self.added += 1
         self.latest = state
 
     def current(self) -> AppState:

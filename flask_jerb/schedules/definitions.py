@@ -176,7 +176,7 @@ def decorate(
     definition, home = spec_of(job).definition, registry_of(job)
     args, kwargs = normalise_arguments(args, kwargs)
     try:
-        CallCodec(registry.audience.current().codec, definition.function).encode(args, kwargs)
+        CallCodec(registry.codec, definition.function).encode(args, kwargs)
     except TypeError as error:
         if methods.class_namespace() is not None:
             error.add_note(f"A method cannot be a job. {methods.ADVICE}")
@@ -190,32 +190,41 @@ def decorate(
         end=timing.end and to_utc(timing.end),
         jitter=timing.jitter,
     )
-    new = DeclaredSchedule(
-        setting, definition.function, calling_place(), home.audience.app_number()
-    )
+    new = DeclaredSchedule(setting, definition.function, calling_place(), home.app_count)
     if schedule_name is not None:
         schedule_name = read_name(
             registry.prefix + read_name(schedule_name, "schedule_name"), "schedule_name"
         )
-    home.add_schedule(_choose_name(new, schedule_name, home.audience.current().schedules()), new)
+    if name := _choose_name(new, schedule_name, registry.schedules() | home.schedules()):
+        home.add_schedule(name, new)
     return job
 
 
 def _choose_name(
     new: DeclaredSchedule, given: str | None, known: Mapping[str, DeclaredSchedule]
-) -> str:
-    """Return the name for a schedule, or raise a ``ConfigError`` if another schedule has it."""
+) -> str | None:
+    """Return the name for a schedule, or ``None`` if the job has this very schedule already.
+
+    :raise ConfigError: Another schedule has the name.
+    """
     job = new.setting.job
     own = {name: old for name, old in known.items() if old.setting.job == job}
-    # An app factory that runs again declares the same schedules, perhaps with other values.
+    equal = [name for name, old in own.items() if old.setting == new.setting]
+    # A line that runs again for another app declares a new version of its schedule. If it is in a
+    # loop it has several, and replacing an equal one first keeps the app from having that twice.
     repeated = [
         name
         for name, old in own.items()
-        if old.place == new.place and old.app_number < new.app_number
+        if old.place == new.place and old.app_count < new.app_count
     ]
-    equal = [name for name, old in own.items() if old.setting == new.setting]
-    unused = f"{job}:{len(own) + 1}" if job in own else job
-    name = given or [*repeated, *equal, unused][0]
+    if given:
+        name = given
+    elif repeated:
+        name = next((name for name in repeated if name in equal), repeated[0])
+    elif equal:
+        return None
+    else:
+        name = f"{job}:{len(own) + 1}" if job in own else job
     if name in known and name not in (*repeated, *equal):
         raise ConfigError(
             f"Schedules of {known[name].setting.job} and {job} are both named {name!r}."
