@@ -12,7 +12,7 @@ from ..codec.text_arguments import read_settings
 from ..config.options import CallOptions
 from ..config.parsing import read_count, read_name
 from ..config.settings import ScheduleSetting
-from ..core import fleet, methods
+from ..core import fleet
 from ..core.redefinition import calling_place
 from ..core.registry import DeclaredSchedule, Registry
 from ..core.secrets import Call
@@ -175,12 +175,7 @@ def decorate(
     # An app may put a schedule on a collection's job. All schedules of a job are kept together.
     definition, home = spec_of(job).definition, registry_of(job)
     args, kwargs = normalise_arguments(args, kwargs)
-    try:
-        CallCodec(registry.codec, definition.function).encode(args, kwargs)
-    except TypeError as error:
-        if methods.class_namespace() is not None:
-            error.add_note(f"A method cannot be a job. {methods.ADVICE}")
-        raise
+    CallCodec(registry.codec, definition.function).encode(args, kwargs)
     count = read_count(catch_up, f"The schedule of {job.name}: catch_up")
     cron, zone, dialect = cron_fields(timing)
     setting = replace(

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import sys
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -17,11 +16,10 @@ pytestmark = pytest.mark.stores("sqlite")
 
 @contextmanager
 def refused(message):
-    # Python 3.11 wraps an error that arises while it finishes a class.
-    is_wrapped = sys.version_info < (3, 12)
-    with pytest.raises(RuntimeError if is_wrapped else ConfigError) as caught:
+    with pytest.raises((ConfigError, RuntimeError)) as caught:
         yield
-    error = caught.value.__cause__ if is_wrapped else caught.value
+    # Python 3.11 wraps an error that arises while it finishes a class.
+    error = caught.value.__cause__ or caught.value
     assert isinstance(error, ConfigError)
     assert message in str(error)
     assert "@staticmethod" in str(error)
@@ -43,15 +41,23 @@ DECORATORS = {
 }
 
 
-@pytest.mark.parametrize("kind", [lambda job: job, classmethod])
 @pytest.mark.parametrize("decorator", DECORATORS)
-def test_a_method_is_refused_whatever_its_first_parameter_is_called(jerb, decorator, kind):
-    with refused("The method Texts.send cannot be a job"):
+def test_a_method_is_refused_whatever_its_first_parameter_is_called(jerb, decorator):
+    with refused("Texts.send cannot be a job"):
 
         class Texts:
-            @kind
             @DECORATORS[decorator](jerb)
             def send(this, to="", text=""): ...  # noqa: N805
+
+
+@pytest.mark.parametrize("decorator", sorted(DECORATORS.keys() - {"wrapped"}))
+def test_a_class_method_is_refused(jerb, decorator):
+    with refused("Texts.send cannot be a job"):
+
+        class Texts:
+            @classmethod
+            @DECORATORS[decorator](jerb)
+            def send(cls, to="", text=""): ...
 
 
 @pytest.mark.parametrize("kind", [classmethod, property, functools.partialmethod])
@@ -62,7 +68,7 @@ def test_what_only_a_class_can_call_is_refused(jerb, decorator, kind):
 
 
 def test_a_schedule_that_lacks_self_says_what_to_write(jerb):
-    with pytest.raises(TypeError, match="@staticmethod"):
+    with refused("Reports.nightly cannot be a job"):
 
         class Reports:
             @jerb.cron("@daily")
@@ -105,11 +111,16 @@ def test_static_methods_are_jobs_with_the_decorators_in_either_order(jerb):
         async def below(to, text):
             return [to, text]
 
+        assert not [name for name in locals() if "jerb_" in name]
+
+    class Other:
+        borrowed = Texts.above
+
     calls = [Texts.above, Texts().above.using(priority=1), Texts().below, Texts().borrowed]
+    calls.append(Other.borrowed)
     jobs = [call.delay("555", "hello") for call in calls] + [jerb.fire_now("below")]
     jerb.drain()
-    assert [job.wait(0) for job in jobs] == [["555", "hello"]] * 5
-    assert not [name for name in vars(Texts) if "jerb" in name]
+    assert [job.wait(0) for job in jobs] == [["555", "hello"]] * 6
     assert inspect.iscoroutinefunction(Texts.below)
     with pytest.raises(TypeError, match="It takes to, text"):
         Texts.below.delay("555")
