@@ -150,6 +150,7 @@ class _MySQL(Canceller):
                 "SELECT 1 FROM information_schema.processlist"
                 f" WHERE id = {self._id} AND command <> 'Sleep'"
             )
+            pause = 0.005
             while time.monotonic() < deadline and _first_row(other, is_running):
                 try:
                     _first_row(other, f"KILL QUERY {self._id}")
@@ -157,7 +158,8 @@ class _MySQL(Canceller):
                     # The connection may have ended by itself just now.
                     if _first_row(other, is_running):
                         raise
-                time.sleep(0.01)
+                time.sleep(pause)
+                pause = min(2 * pause, _REPEAT_AFTER)
 
 
 def _server_run(connection: Any) -> object:

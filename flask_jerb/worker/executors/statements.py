@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 _CANCELLER = "jerb_canceller"
 #: Seconds between checks of whether the parent is about to kill this process.
 _POLL_INTERVAL = 0.1
+#: Seconds for which a cancellation goes on after the job has stopped waiting for it.
+_BACKGROUND_TIMEOUT = 30.0
 
 
 class Statements:
@@ -149,12 +151,12 @@ def halt_if_asked(shared_state: SharedState) -> None:
 
 
 def _stop(cancellers: Iterable[Canceller | None]) -> None:
-    """Stop the statements, each in a thread that is abandoned if its server does not answer."""
+    """Stop the statements, each in a thread that goes on alone if its server is slow."""
     deadline, errors = time.monotonic() + SQL_STOP_TIMEOUT, list[str]()
 
     def run(canceller: Canceller) -> None:
         try:
-            canceller.cancel(deadline)
+            canceller.cancel(deadline + _BACKGROUND_TIMEOUT)
         except Exception as error:
             errors.append(" ".join(str(error).split()))
 

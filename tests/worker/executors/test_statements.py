@@ -178,7 +178,7 @@ def test_statements_stop_behind_pgbouncer(project, backend, database):
         database.stops(*jobs)
 
 
-def test_a_server_that_does_not_answer_holds_up_no_job(project, own_backend):
+def test_a_frozen_server_holds_up_no_job_and_gets_the_cancellation_later(project, own_backend):
     with ExitStack() as stack:
         database = Database(own_backend, stack)
         app = database.write_app(project)
@@ -191,6 +191,8 @@ def test_a_server_that_does_not_answer_holds_up_no_job(project, own_backend):
         worker.says("SQL may still run on the server")
         project.open("a")
         assert neighbour.wait(60) == project.events("start")[0]["pid"]
+        own_backend.server.thaw()
+        database.stops(job)
 
 
 @pytest.mark.stores("mariadb")
