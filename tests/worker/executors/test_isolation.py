@@ -25,6 +25,8 @@ def test_isolated_jobs_reuse_a_process_and_block_no_other_job(project):
                 pass
             return os.getpid(), current_app.name, current_job.attempt
         """,
+        # A job's outcome is stored just before its process is free, so a second one could start.
+        JERB_ISOLATED_PROCESSES=1,
     )
     job = app.heavy.delay("a")
     project.worker()
