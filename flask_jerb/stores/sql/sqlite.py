@@ -15,7 +15,7 @@ from itertools import chain
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, cast
-from urllib.parse import quote, unquote, urlencode
+from urllib.parse import unquote, urlencode
 
 import sqlalchemy as sa
 from msgspec.structs import astuple
@@ -91,7 +91,7 @@ class SQLite(ExchangeDialect):
         if self._path is not None:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             options = {key: self.url.query[key] for key in _FILE_OPTIONS if key in self.url.query}
-            target = f"file://{quote(self._path.as_posix())}?{urlencode(options)}"
+            target = f"{self._path.as_uri()}?{urlencode(options)}"
         # The busy timeout is off, because SQLite would sleep in C and block all other greenlets.
         # The store retries in Python instead.
         connection = sqlite3.connect(
