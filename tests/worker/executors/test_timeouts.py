@@ -214,4 +214,4 @@ def test_timeouts_inside_database_calls_and_enqueues_leave_connections_usable(pr
     # Spare connections count as checked out until they close.
     wait_until(lambda: app.connections.delay().wait(60)[0] == 0)
     assert app.connections.delay().wait(60)[1] < 70
-    assert "A store call failed" not in worker.output
+    assert "The worker met an unexpected error" not in worker.output

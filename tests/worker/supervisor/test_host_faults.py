@@ -61,7 +61,7 @@ def test_a_job_is_handed_back_if_a_full_log_holds_it_past_its_timeout(project):
     assert (second["attempt"], job.refresh()._data.details.crashes) == (1, 0)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere, shared memory is a temp file.")
+@pytest.mark.only_if(sys.platform == "linux", reason="Elsewhere, shared memory is a temp file.")
 def test_processes_start_without_a_temp_folder(project):
     app = write(project, "import tempfile\nif 'worker' in sys.argv: tempfile.tempdir = 'missing'")
     job = app.quick.using(isolated=True).delay(1)
