@@ -23,8 +23,10 @@ from sqlalchemy.dialects import sqlite
 from sqlalchemy.schema import CreateTable
 
 from ...chunking import chunks
+from ...errors import JerbError
 from ...log import logger, printable
 from ...records import RUNNING, STATUSES, Change, Record
+from ..base import FORMAT_VERSION
 from . import reads
 from .connections import Connection, Row, T, placeholders
 from .dialect import ErrorKind, require_version
@@ -66,7 +68,7 @@ class SQLite(ExchangeDialect):
         path = file_of(url)
         self._path = path and path.absolute()
         self.shared = path is not None
-        self.pool = SQLiteConnection(self._connect, self._path)
+        self.pool = SQLiteConnection(self._connect, self._path, self._check_format)
         self.poller = Poller(
             self._data_version,
             fastest=0.002,
@@ -108,6 +110,13 @@ class SQLite(ExchangeDialect):
             connection.close()
             raise
         return connection
+
+    def _check_format(self, connection: Connection) -> None:
+        if (found := max(self.versions(connection, self.format), default=0)) > FORMAT_VERSION:
+            raise JerbError(
+                f"The job store {self._path} has changed to format {found}, and this release of"
+                f" Flask-Jerb reads formats up to {FORMAT_VERSION}. Upgrade Flask-Jerb."
+            )
 
     def _data_version(self) -> object:
         """Return a value that changes whenever another connection commits."""
@@ -273,10 +282,19 @@ class SQLiteConnection:
     """A process's connection to a SQLite database, which also acts as its own pool.
 
     One connection is enough, because no caller sleeps while using it.
+
+    :param check: Raises if the database must not be used. It is called whenever the connection is
+        opened again, because the file may no longer be the one that the store was set up with.
     """
 
-    def __init__(self, connect: Callable[[], sqlite3.Connection], path: Path | None) -> None:
+    def __init__(
+        self,
+        connect: Callable[[], sqlite3.Connection],
+        path: Path | None,
+        check: Callable[[Connection], None],
+    ) -> None:
         self._connect = connect
+        self._check = check
         self._in_memory = path is None
         self._files = DatabaseFiles(path) if path and sys.platform != "win32" else None
         self._lock = threading.RLock()
@@ -349,6 +367,12 @@ class SQLiteConnection:
         self._cursor = raw.cursor()
         self._release = weakref.finalize(self, _close, self._cursor, self._files)
         self._release.atexit = False
+        try:
+            if self.generation:
+                self._check(self)
+        except BaseException:
+            self._release()
+            raise
         self.generation += 1
         self._raw = raw
         return raw

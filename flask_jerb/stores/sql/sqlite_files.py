@@ -42,19 +42,18 @@ class DatabaseFiles:
         """Connect, after removing a log that another database has left behind."""
         # SQLite keeps the log beside the file that a symbolic link points to.
         real = Path(self._database).resolve()
-        real.parent.mkdir(parents=True, exist_ok=True)
         self._folder, self._log, self._index = real.parent, f"{real}-wal", f"{real}-shm"
-        with _locked(self._folder):
-            inode = _inode(self._database)
-            if inode is None or _is_log_of_another(self._log, inode):
-                _remove(self._index, self._log)
-            connection = connect()
-            self._inodes = {name: _inode(name) for name in (self._database, self._log, self._index)}
-            # A database that is only read may have no log.
-            with suppress(OSError):
-                self._locked_log = open(self._log, "rb", buffering=0)  # noqa: SIM115
-                offset = _offset(self._inodes[self._database] or 0)
-                fcntl.lockf(self._locked_log, fcntl.LOCK_SH | fcntl.LOCK_NB, 1, offset)
+        # The folder is locked only when it has to be, because other programs lock folders too.
+        if self._leftovers():
+            with _locked(self._folder):
+                _remove(*self._leftovers())
+        connection = connect()
+        self._inodes = {name: _inode(name) for name in (self._database, self._log, self._index)}
+        # A database that is only read may have no log.
+        with suppress(OSError):
+            self._locked_log = open(self._log, "rb", buffering=0)  # noqa: SIM115
+            offset = _offset(self._inodes[self._database] or 0)
+            fcntl.lockf(self._locked_log, fcntl.LOCK_SH | fcntl.LOCK_NB, 1, offset)
         return connection
 
     def lost_file(self) -> str | None:
@@ -90,6 +89,13 @@ class DatabaseFiles:
         if self._locked_log is not None:
             self._locked_log.close()
 
+    def _leftovers(self) -> list[str]:
+        """Return the index and the log, if they belong to a database that is no longer there."""
+        # These come first, because another program may be creating all three files right now.
+        found = [name for name in (self._index, self._log) if _inode(name) is not None]
+        inode = _inode(self._database)
+        return found if inode is None or _is_log_of_another(self._log, inode) else []
+
     def _is_lost(self, name: str) -> bool:
         return self._inodes[name] not in (None, _inode(name))
 
@@ -102,18 +108,32 @@ def _inode(name: str) -> int | None:
 
 
 def _offset(inode: int) -> int:
-    # The offset is never 0, because a lock of length 0 would cover the whole file.
+    # Byte 0 is kept for `_is_log_of_another`.
     return 1 + inode % 2**62
 
 
 def _is_log_of_another(log: str, inode: int) -> bool:
-    """Whether a process is using this log for a database with another inode."""
+    """Whether a process is using this log for a database with another inode.
+
+    This tries to lock every byte but the inode's own. Two processes that did so at once would take
+    each other for such a user, so they take turns by locking byte 0 first. If that byte is locked,
+    this raises ``BlockingIOError``, and the store tries its call again.
+    """
+    has_turn = False
     try:
         with open(log, "r+b", buffering=0) as file:
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, 0)
+            has_turn = True
             fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, _offset(inode), 0)
+            # A length of 0 means all the bytes that follow.
             fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 0, _offset(inode) + 1)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
+    except BlockingIOError:
+        if has_turn:
+            return True
+        raise
+    except OSError:
+        # There is no log, or this process may not write it.
+        pass
     return False
 
 
@@ -130,7 +150,13 @@ def _locked(folder: Path) -> Iterator[None]:
     """
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise
+        except OSError:
+            # Some file systems lock no folders. The store could never be opened again on those.
+            pass
         yield
     finally:
         os.close(descriptor)

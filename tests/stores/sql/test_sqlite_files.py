@@ -1,11 +1,15 @@
 """A SQLite store whose files are deleted or replaced while processes have them open."""
 
+import errno
+import fcntl
+import os
 import shutil
 import sqlite3
 from contextlib import closing
 
 import pytest
 
+from flask_jerb import JerbError
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.stores("sqlite")
@@ -135,3 +139,56 @@ def test_closing_the_store_closes_its_files(app, path):
     app.echo.delay("first")
     app.jerb.store.close()
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_lock_that_another_program_holds_on_the_folder_is_no_obstacle(backend, app, path):
+    path.parent.mkdir()
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        # This is what `flock FOLDER COMMAND` does.
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        app.echo.delay("first")
+    finally:
+        os.close(folder)
+    assert texts_in(path, backend) == ["first"]
+
+
+def test_a_file_system_that_cannot_lock_folders_still_works(backend, app, path, monkeypatch):
+    def refuse(*args):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    app.echo.delay("first")
+    path.unlink()
+    app.echo.delay("second")
+    assert texts_in(path, backend) == ["second"]
+
+
+def test_the_log_of_a_database_that_the_app_has_just_created_stays(app, path, monkeypatch):
+    path.parent.mkdir()
+    stat, own = os.stat, []
+
+    def create_once_found_missing(name, **options):
+        try:
+            return stat(name, **options)
+        finally:
+            if name == str(path) and not own:
+                own.append(sqlite3.connect(path, check_same_thread=False))
+                own[0].executescript("PRAGMA journal_mode = WAL; CREATE TABLE orders (id)")
+
+    monkeypatch.setattr(os, "stat", create_once_found_missing)
+    app.echo.delay("first")
+    with closing(own[0]), closing(sqlite3.connect(path)) as connection:
+        assert connection.execute("SELECT * FROM orders").fetchall() == []
+
+
+def test_a_replacement_in_a_later_format_is_left_alone(backend, app, path):
+    app.echo.delay("first")
+    backup = back_up(path)
+    with closing(sqlite3.connect(backup, isolation_level=None)) as connection:
+        connection.execute(f"INSERT INTO {backend.namespace}_format (version) VALUES (99)")
+    backup.replace(path)
+    for _ in range(2):
+        with pytest.raises(JerbError, match="format 99"):
+            app.echo.delay("second")
+    assert texts_in(path, backend) == ["first"]
