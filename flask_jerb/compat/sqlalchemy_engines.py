@@ -10,11 +10,11 @@ import sqlalchemy as sa
 from . import private
 
 
-def connect_outside_pool(engine: sa.Engine) -> Any:
-    """Open a driver's connection as the engine's pool would, but without a checkout."""
-    entry = private(engine.pool, "_create_connection")()
+def connect_outside_pool(pool: sa.Pool) -> Any:
+    """Open a driver's connection as an engine's pool would, but without a checkout."""
+    entry = private(pool, "_create_connection")()
     # An app that counts the pool's connections learns from this event that one has left.
-    engine.pool.dispatch.detach(entry.dbapi_connection, entry)
+    pool.dispatch.detach(entry.dbapi_connection, entry)
     return entry.dbapi_connection
 
 

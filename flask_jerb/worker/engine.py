@@ -109,7 +109,10 @@ class Engine:
         meter = ComputeMeter(self._placement.on_computing_run)
         self._watchdog = Watchdog(shared_state, self._publish_status, on_stuck, meter)
         self.statements = Statements(
-            shared_state, lambda: ownership.owner(gevent.getcurrent()), isolated.shared_states
+            state.app,
+            shared_state,
+            lambda: ownership.owner(gevent.getcurrent()),
+            isolated.shared_states,
         )
         self._patches = ExitStack()
         self._greenlets = GreenletExecutor(self._pools, self._watchdog)

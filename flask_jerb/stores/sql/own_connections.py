@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from flask import Flask
-from sqlalchemy import Engine
+from sqlalchemy import Engine, Pool
 from sqlalchemy.exc import SQLAlchemyError
 
 from ...compat.flask import in_new_app_context
@@ -23,16 +23,21 @@ from ...compat.sqlalchemy_engines import connect_outside_pool
 _inherited: list[object] = []
 
 
-def connect(engine: Engine, app: Flask | None) -> Any:
-    """Return a driver's connection that is not in a transaction.
+def connect_like(pool: Pool, app: Flask | None) -> Any:
+    """Return a driver's connection with the settings of the pool's connections.
 
     The engine's ``connect`` listeners run, since they belong to its settings. They get an app
     context of their own, so that nothing of the current request sticks to the connection. The
     ``checkout`` listeners do not run, since they prepare a connection for the app's next use.
     """
+    return in_new_app_context(app, lambda: connect_outside_pool(pool))
+
+
+def connect(engine: Engine, app: Flask | None) -> Any:
+    """Like :func:`connect_like`, but leave no transaction open, and raise the driver's errors."""
     driver = engine.dialect.loaded_dbapi
     try:
-        connection = in_new_app_context(app, lambda: connect_outside_pool(engine))
+        connection = connect_like(engine.pool, app)
     except (driver.Error, OSError, SQLAlchemyError):
         raise
     except Exception as error:

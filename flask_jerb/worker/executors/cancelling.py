@@ -10,14 +10,11 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import closing, suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gevent.monkey
 
 from ...errors import JerbError
-
-if TYPE_CHECKING:
-    from sqlalchemy import Pool
 
 #: Seconds after which a request is repeated. A server ignores one that overtakes its statement.
 _REPEAT_AFTER = 0.2
@@ -44,8 +41,11 @@ class Canceller(ABC):
         return
 
 
-def canceller_for(connection: Any, pool: Pool) -> Canceller | None:
-    """Return the canceller for a driver's connection, or ``None`` if there is none."""
+def canceller_for(connection: Any, connect: Callable[[], Any]) -> Canceller | None:
+    """Return the canceller for a driver's connection, or ``None`` if there is none.
+
+    :param connect: Opens another connection to the same database.
+    """
 
     def is_a(module: str, name: str) -> bool:
         return isinstance(connection, getattr(sys.modules.get(module), name, ()))
@@ -57,7 +57,7 @@ def canceller_for(connection: Any, pool: Pool) -> Canceller | None:
     if is_a("pymysql.connections", "Connection") or is_a("MySQLdb.connections", "Connection"):
         # If the connection is broken, the job's own statement will report that.
         with suppress(connection.Error):
-            return _MySQL(connection, pool)
+            return _MySQL(connection, connect)
     return None
 
 
@@ -133,17 +133,13 @@ class _MySQL(Canceller):
     connections must report the same run.
     """
 
-    def __init__(self, connection: Any, pool: Pool) -> None:
-        self._pool = pool
+    def __init__(self, connection: Any, connect: Callable[[], Any]) -> None:
+        self._connect = connect
         self._id = int(connection.thread_id())
         self._server_run = _server_run(connection)
 
     def cancel(self, deadline: float) -> None:
-        # A copy of the pool connects as the app does, but takes none of the app's connections.
-        proxy = self._pool.recreate().connect()
-        other = proxy.dbapi_connection
-        proxy.detach()
-        with closing(proxy):
+        with closing(self._connect()) as other:
             if _server_run(other) != self._server_run:
                 raise JerbError("a new connection reached another server, or a restarted one")
             is_running = (

@@ -46,7 +46,7 @@ def serve(state: AppState, role: Role) -> None:
     attempt: Attempt | None = None
     main = greenlet.getcurrent()
     awaited: list[str] = []
-    statements = Statements(shared_state, lambda: attempt)
+    statements = Statements(state.app, shared_state, lambda: attempt)
 
     def interrupt(number: int, frame: FrameType | None) -> None:
         halt_if_asked(shared_state)

@@ -9,14 +9,15 @@ still holds the connection and was interrupted on it, or the process is about to
 
 from __future__ import annotations
 
-import contextvars
 import signal
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from flask import Flask
 from gevent.monkey import get_original
 
 from ...compat import private
@@ -46,10 +47,12 @@ class Statements:
 
     def __init__(
         self,
+        app: Flask,
         shared_state: SharedState,
         current_attempt: Callable[[], Attempt | None],
         children: Callable[[], Sequence[SharedState]] = tuple,
     ) -> None:
+        self._app = app
         self._shared_state = shared_state
         self._current_attempt = current_attempt
         self._children = children
@@ -107,7 +110,10 @@ class Statements:
         # The event for a new connection would miss those that the app opened as it loaded.
         if _CANCELLER in entry.info or self._current_attempt() is None:
             return
-        canceller = entry.info[_CANCELLER] = canceller_for(connection, private(proxy, "_pool"))
+        from ...stores.sql.own_connections import connect_like
+
+        connect = partial(connect_like, private(proxy, "_pool"), self._app)
+        canceller = entry.info[_CANCELLER] = canceller_for(connection, connect)
         if canceller is None:
             return
         canceller.on_interrupt(lambda: self._stop_if_job_is_stopped(canceller))
@@ -160,12 +166,7 @@ def _stop(cancellers: Iterable[Canceller | None]) -> None:
         except Exception as error:
             errors.append(" ".join(str(error).split()))
 
-    # The listeners of the app's engine may need the job's app context in order to connect.
-    threads = [
-        threading.Thread(target=contextvars.copy_context().run, args=(run, each), daemon=True)
-        for each in cancellers
-        if each is not None
-    ]
+    threads = [threading.Thread(target=run, args=[c], daemon=True) for c in cancellers if c]
     for thread in threads:
         thread.start()
     for thread in threads:

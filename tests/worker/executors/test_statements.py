@@ -15,7 +15,9 @@ pytestmark = pytest.mark.stores("postgresql", "psycopg2", "mariadb", on_request=
 # Each job waits for a row that the test has locked. MySQL would end a plain SLEEP by itself.
 SOURCE = """
     from concurrent.futures import ThreadPoolExecutor
+    from flask import current_app
     from flask_sqlalchemy import SQLAlchemy
+    from sqlalchemy import event
 
     db = SQLAlchemy(app)
     with app.app_context():
@@ -23,6 +25,16 @@ SOURCE = """
     # The jobs are given a connection that was opened before the worker started.
     engine.connect().close()
     threads = ThreadPoolExecutor()
+
+    # On MySQL, Jerb connects in order to cancel. That is no checkout, and it belongs to no job.
+    @event.listens_for(engine, "checkout")
+    def on_checkout(*args):
+        log("checkout")
+
+    @event.listens_for(engine, "connect")
+    def on_connect(*args):
+        if os.path.exists("cancelling"):
+            log("connect", app=current_app.name, job=bool(current_job))
 
     def sql():
         return f"UPDATE {app.config['TABLE']} SET id = id /* {current_job.id} */"
@@ -132,6 +144,25 @@ def test_a_cancellation_stops_the_statement_and_no_other(project, database):
     assert database.copies(bystander) == 1
     database.holder.execute("COMMIT")
     bystander.wait(60)
+
+
+@pytest.mark.stores("mariadb", on_request="mysql")
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_the_connection_that_cancels_runs_only_connect_listeners(project, database, is_killed):
+    app = database.write_app(project)
+    job = app.greenlet.delay("session")
+    project.worker()
+    database.runs(job)
+    (project.folder / "cancelling").touch()
+    if is_killed:
+        app.hang.using(timeout=1).delay()
+        project.wait_for("hanging")
+        app.jerb.pause("default")
+    else:
+        app.jerb.cancel(job.id)
+    database.stops(job)
+    assert [(e["app"], e["job"]) for e in project.events("connect")] == [(app.app.name, False)]
+    assert len(project.events("checkout")) == 1
 
 
 def test_no_statement_is_left_once_a_job_has_timed_out(project, database):
