@@ -59,7 +59,9 @@ class WorkerProcess(Child):
 
     @property
     def blocked(self) -> bool:
-        return self.started and self.silent_for > BLOCKED_AFTER / 2
+        # `started` may have become true since the last check. The silence up to that check was
+        # then only the time that the app took to load.
+        return self._tick > 0 and self.silent_for > BLOCKED_AFTER / 2
 
     @property
     def keeps_lease(self) -> bool:

@@ -152,3 +152,25 @@ def test_a_journal_keeps_every_unwritten_outcome_and_stays_small():
     finally:
         os.close(descriptor)
     assert [found[a.outcome.id, "claim"] for a in waiting] == [a.outcome for a in waiting]
+
+
+@on_sqlite
+def test_a_process_that_was_slow_to_load_does_not_count_as_blocked(project):
+    source = """
+        from flask_jerb.worker.supervisor.child import WorkerProcess
+
+        def check(process, *args, original=WorkerProcess.check, **kwargs):
+            if process.started:
+                log("started", blocked=process.blocked)
+            elif process.silent_for > 0.6:
+                open("load", "w").close()
+            return original(process, *args, **kwargs)
+
+        if any(word.endswith("boot.py") for word in sys.orig_argv):
+            gate("load")
+        elif sys.argv[1:5] == ["--app", "app", "jerb", "worker"]:
+            WorkerProcess.check = check
+        """
+    write(project, source)
+    project.worker()
+    assert not project.wait_for("started")[0]["blocked"]
