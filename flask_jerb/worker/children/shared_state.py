@@ -6,12 +6,14 @@ message.
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import math
 import mmap
 import os
 import struct
 import time
+import weakref
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -57,13 +59,18 @@ class SQLState(enum.IntEnum):
 
 
 class SharedState(DeadlineObserver):
-    """The shared page. The parent creates it, and the child opens it by its file descriptor."""
+    """The shared page. The parent creates it, and the child opens it by its file descriptor.
 
-    def __init__(self, descriptor: int | None = None) -> None:
+    :param wake_up: The child's end of a pipe, with which the parent wakes a thread in the child.
+    """
+
+    def __init__(self, descriptor: int | None = None, wake_up: int = -1) -> None:
         if descriptor is None:
             descriptor = shared_memory.create()
             shared_memory.allocate(descriptor, _SIZE).close()
-        self.descriptor = descriptor
+            wake_up, self._parents_end = os.pipe()
+            weakref.finalize(self, os.close, self._parents_end).atexit = False
+        self.descriptor, self.wake_up = descriptor, wake_up
         self.on_finished: Callable[[Attempt], None] | None = None
         self._memory = mmap.mmap(descriptor, _SIZE)
 
@@ -151,15 +158,23 @@ class SharedState(DeadlineObserver):
     def request_sql_stop(self) -> None:
         if self.sql is SQLState.IN_USE:
             self.sql = SQLState.STOP_REQUESTED
+            with contextlib.suppress(BrokenPipeError):
+                os.write(self._parents_end, b"!")
+
+    def wait_for_sql_stop_request(self) -> bool:
+        """Block this thread until the parent asks. Return ``False`` if there is no parent."""
+        return self.wake_up >= 0 and bool(os.read(self.wake_up, 1))
 
     def detach(self) -> None:
         """Switch to private memory, so that a forked copy cannot overwrite the original's state."""
         self._memory = mmap.mmap(-1, _SIZE)
 
     def close(self) -> None:
-        # Only the descriptor is closed. The mapping stays, because another thread may still read
-        # it.
+        """Close the parent's copies of the descriptors that are meant for the child."""
+        # The mapping stays, because another thread may still read it.
         os.close(self.descriptor)
+        os.close(self.wake_up)
+        self.wake_up = -1
 
 
 class ShutdownDeadline:

@@ -41,6 +41,7 @@ class Role(Struct):
     #: The id of a worker process. It is empty for a process that runs isolated jobs.
     worker_id: str = ""
     shared_state: int = -1
+    wake_up: int = -1
     journal: int = -1
     #: An isolated process's end of the socket to its parent.
     channel: int = -1
@@ -66,7 +67,7 @@ class Child:
     def __init__(self, role: Role, program: Sequence[str] = ()) -> None:
         self.shared_state = SharedState()
         self.created_at = time.monotonic()
-        role.shared_state = self.shared_state.descriptor
+        role.shared_state, role.wake_up = self.shared_state.descriptor, self.shared_state.wake_up
         patch = "patch" if role.worker_id or program else "plain"
         flags, program = ((), program) if program else _command_line()
         variables = {**os.environ, _ROLE_VARIABLE: msgspec.json.encode(role).decode()}
@@ -76,11 +77,11 @@ class Child:
         with ours:
             with theirs, contextlib.closing(self.shared_state):
                 reaper = [*_REAPER, str(os.getpid()), str(theirs.fileno()), _PACKAGES]
-                shared = (theirs.fileno(), role.shared_state, role.journal, role.channel)
+                shared = (role.shared_state, role.wake_up, role.journal, role.channel)
                 self.process = subprocess.Popen(
                     [*reaper, sys.executable, *flags, _BOOT, patch, *program],
                     env=variables,
-                    pass_fds=[fd for fd in shared if fd >= 0],
+                    pass_fds=[fd for fd in (theirs.fileno(), *shared) if fd >= 0],
                     cwd=_DIRECTORY,
                 )
             ours.settimeout(_START_TIMEOUT)

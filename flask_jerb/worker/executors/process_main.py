@@ -37,7 +37,7 @@ from .statements import Statements, halt_if_asked
 
 def serve(state: AppState, role: Role) -> None:
     """Run the jobs that the parent sends, until the parent tells this process to stop."""
-    shared_state = SharedState(role.shared_state)
+    shared_state = SharedState(role.shared_state, role.wake_up)
     channel = Channel(socket.socket(fileno=role.channel))
     os.set_inheritable(role.channel, False)
     os.set_inheritable(role.journal, False)

@@ -32,8 +32,6 @@ if TYPE_CHECKING:
 
 #: The key of a connection's canceller in its ``info``, which SQLAlchemy clears when it reconnects.
 _CANCELLER = "jerb_canceller"
-#: Seconds between checks of whether the parent is about to kill this process.
-_POLL_INTERVAL = 0.1
 #: Seconds for which a cancellation goes on after the job has stopped waiting for it.
 _BACKGROUND_TIMEOUT = 30.0
 
@@ -132,13 +130,9 @@ class Statements:
 
     def _await_request(self) -> None:
         """Run in a native thread, which works even while the main thread waits in C code."""
-        shared, sleep = self._shared_state, get_original("time", "sleep")
-        while shared.sql is not SQLState.STOP_REQUESTED:
-            if not self._listening:
-                return
-            sleep(_POLL_INTERVAL)
-        signal.pthread_kill(self._main_thread, INTERRUPT)
-        self._stop_all_and_call(lambda: setattr(shared, "sql", SQLState.STOPPED))
+        if self._shared_state.wait_for_sql_stop_request():
+            signal.pthread_kill(self._main_thread, INTERRUPT)
+            self._stop_all_and_call(lambda: setattr(self._shared_state, "sql", SQLState.STOPPED))
 
     def _stop_all_and_call(self, on_done: Callable[[], None]) -> None:
         try:
@@ -153,7 +147,7 @@ def halt_if_asked(shared_state: SharedState) -> None:
     Otherwise a job would take its cancelled statement for an error of its own, or start another.
     """
     while shared_state.sql >= SQLState.STOP_REQUESTED:
-        get_original("time", "sleep")(_POLL_INTERVAL)
+        get_original("time", "sleep")(1)
 
 
 def _stop(cancellers: Iterable[Canceller | None]) -> None:

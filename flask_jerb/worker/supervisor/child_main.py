@@ -29,7 +29,7 @@ class WorkerMain:
 
     def __init__(self, state: AppState, role: Role, pools: Sequence[PoolInfo]) -> None:
         self._shutdown_timeout = state.settings.shutdown_timeout
-        self._shared_state = SharedState(role.shared_state)
+        self._shared_state = SharedState(role.shared_state, role.wake_up)
         os.set_inheritable(role.journal, False)
         journal = Journal(role.journal)
         isolated = ProcessExecutor(state, journal, max_memory=role.max_memory, workers=role.workers)
