@@ -60,6 +60,7 @@ class RunningJob(JobWithSecrets):
         "clock",
         "edited",
         "effects",
+        "mask_new_lines",
         "next_report_at",
         "parents",
         "steps",
@@ -75,6 +76,8 @@ class RunningJob(JobWithSecrets):
         #: Whether the details have changed, so that the outcome has to write them.
         self.edited = False
         self.next_report_at = 0.0
+        #: Once the job has logged something, this masks the lines since its last call again.
+        self.mask_new_lines: Callable[[RunningJob], None] | None = None
         #: The parents, once the job has asked for them.
         self.parents: list[Job[Any]] | None = None
         #: The attempt's steps, once the job has reached one, and what it has done before that.

@@ -5,7 +5,7 @@ This module gathers the secrets of a job. What counts as a secret is decided in 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ from weakref import WeakKeyDictionary, WeakSet
 from ..chunking import chunks
 from ..codec import peek, peek_call
 from ..codec.annotations import Parameters
+from ..codec.signatures import signature_of
 from ..errors import DecodeError, NotFound
 from ..log import logger
 from ..masking import MASK, Masker
@@ -84,6 +85,23 @@ class JobWithSecrets(JobData):
     def add_secrets_of(self, source: JobData | StepEntry) -> None:
         """Note a step or another job whose values this job's code can see."""
         self._sources.append(source)
+
+    def add_secret_arguments(
+        self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> None:
+        """Learn the texts that are passed to a step's function under the name of a secret.
+
+        Other values are not searched, because reading a model's fields may query the database.
+        """
+        if any(isinstance(value, str | bytes) for value in args):
+            # Some built-in functions have no signature, and the call may not fit it.
+            with suppress(TypeError, ValueError):
+                kwargs = signature_of(function).bind_partial(*args).arguments | kwargs
+        for name, value in kwargs.items():
+            if isinstance(value, str | bytes) and (
+                Names(self.state.settings.secret_names).is_secret(name, value)
+            ):
+                self.masker().learn(value, all_secret=True)
 
     def masker(self) -> Masker:
         if (masker := self._masker) is None:
@@ -215,8 +233,7 @@ def _steps_masker(job: JobData) -> Masker:
 
 def _learn_step(masker: Masker, step: StepEntry) -> None:
     if step.result:
-        result = peek_or_note(step.result)
-        masker.learn({"secret": result} if masker.names_a_secret(step.name, result) else result)
+        masker.learn_result(step.name, peek_or_note(step.result))
 
 
 def _learn_job(masker: Masker, state: AppState, job: JobData) -> None:

@@ -27,6 +27,11 @@ _MIN_FOUND = 6
 #: A pair of values with one of these names is taken to be a user name and a password.
 _LOGIN = re.compile(r"(?i)(?:auth|credentials?|creds)$")
 _WORDS = re.compile(r"[a-zA-Z_ -]+")
+#: A single word, such as "sent" or "Approved".
+_OUTCOME = re.compile(r"[A-Z]?[a-z]{1,10}")
+_FILE_PATH = re.compile(r"[\w./~-]*/[\w.-]+\.[a-z][a-z\d]{1,4}")
+#: The name of a setting that holds a text for people, such as "MSG_INVALID_PASSWORD".
+_MESSAGE = re.compile(r"\b(?:msg|message|subject)\b.*\bpassword\b")
 
 
 class Masker:
@@ -49,11 +54,28 @@ class Masker:
         for secret in self._secrets_in(value, all_secret):
             self._learned.add(secret if isinstance(secret, bytes) else _as_text(secret))
 
+    def learn_result(self, name: str, value: Any) -> None:
+        """Remember the secrets in a step's result or an event's value.
+
+        A step is often named for what it does, as in "send_password_reset", and returns a word or
+        an id. Masking those wherever they appear would hide ordinary text.
+        """
+        self.learn(value)
+        if self.names_a_secret(name, value):
+            for part in self._secrets_in({"secret": value}, False):
+                text = part if isinstance(part, bytes) else _as_text(part)
+                is_word = isinstance(text, str) and _OUTCOME.fullmatch(text)
+                if not is_word and len(text) >= (_MIN_FOUND if type(part) is int else MIN_LENGTH):
+                    self._learned.add(text)
+
     def learn_setting(self, name: str, value: Any) -> None:
         """Remember the secrets in one of the app's settings, unless they could be ordinary text.
 
         These are masked in every job, so a key such as "dev" would hide that word everywhere.
         """
+        is_message = _MESSAGE.search(words(name)) and " " in str(value)
+        if is_message or (isinstance(value, str) and _FILE_PATH.fullmatch(value)):
+            return
         if isinstance(value, str) and _WORDS.fullmatch(value):
             # Such a value is often an option, as in JWT_JSON_KEY = "access_token". Only the end of
             # the name says what the value itself is.

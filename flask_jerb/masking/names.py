@@ -49,6 +49,8 @@ _LOOKUP_KEY = re.compile(
     r"\b(?:cache|sort|primary|foreign|partition|shard|idempotency|unique|dedupe?|routing|lock|row"
     r"|object|s 3|file|storage|blob|image|redis|hash|lookup|group|public|publishable) key$"
 )
+#: A position in a list of results, which is often just a number.
+_PAGE_TOKEN = re.compile(r"\b(?:page|next|continuation) token$")
 _RANDOM = re.compile(r"(?<![a-zA-Z\d])(?=[a-zA-Z]*\d)(?=\d*[a-zA-Z])[a-zA-Z\d]{12}|^[sr]k[-_]")
 
 
@@ -59,7 +61,7 @@ class Kind(Enum):
     SECRET = "secret"
     #: A secret unless it is a number, as in "max_tokens".
     TOKENS = "tokens"
-    #: Some other "..._key", which is a secret if its value looks random.
+    #: Some other "..._key", or a page's token, which is a secret if its value looks random.
     KEY = "key"
 
 
@@ -106,6 +108,8 @@ def _kind(name: str, extra: tuple[str, ...]) -> Kind:
         return Kind.SECRET
     if _PASSWORD.search(name):
         kind = Kind.PASSWORD
+    elif _PAGE_TOKEN.search(name):
+        kind = Kind.KEY
     elif _SECRET.search(name):
         kind = Kind.TOKENS if "tokens" in name else Kind.SECRET
     elif name.endswith(" key") and not _LOOKUP_KEY.search(name):

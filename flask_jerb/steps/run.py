@@ -64,7 +64,10 @@ class Run:
                 f"step({name!r}, ...) takes a function, then its arguments, not {function!r:.80}."
             )
         occurrence, stored = self.reach(STEP, name)
-        fingerprints = self.values.fingerprints(function, args, kwargs) if args or kwargs else {}
+        fingerprints = {}
+        if args or kwargs:
+            self.job.add_secret_arguments(function, args, kwargs)
+            fingerprints = self.values.fingerprints(function, args, kwargs)
         if fingerprints or self._changed:
             self._check_arguments(name, occurrence, fingerprints, stored)
         if stored is not None:

@@ -8,6 +8,7 @@ import pytest
 from flask_jerb import current_job
 from flask_jerb.core import secrets, step_log
 from flask_jerb.masking import MASK
+from flask_jerb.worker.logs import recording
 from flask_jerb.workflows import events
 from tests.support.waiting import wait_until
 
@@ -60,7 +61,14 @@ def from_meta():
     return SECRET
 
 
+def from_an_argument(*args, **kwargs):
+    current_job.step("login", lambda user, password: None, "ada", *args, **kwargs)
+    return SECRET
+
+
 SOURCES = {
+    "step's argument": lambda: from_an_argument(SECRET),
+    "step's keyword": lambda: from_an_argument(password=SECRET),
     "named step": lambda: current_job.step("access_token", lambda: SECRET),
     "large step": lambda: current_job.step("a", lambda: {"pin": SECRET, "b": "x" * 30_000})["pin"],
     "old step": from_an_old_step,
@@ -109,11 +117,36 @@ def test_a_secret_in_the_config_is_masked(app, jerb, shown, config):
 def test_ordinary_words_in_the_config_are_not_masked(app, jerb):
     words = {"SECRET_KEY": "dev", "DB_PASSWORD": "postgres", "JWT_JSON_KEY": "access_token"}
     words |= {"SESSION_COOKIE_SAMESITE": "Strict", "AUTH_SERVER": "ldap1.example.com"}
+    words["GOOGLE_APPLICATION_CREDENTIALS"] = "/etc/shop/account-2.json"
+    words["SECURITY_MSG_INVALID_PASSWORD"] = "Invalid password"
     app.config.update(words, MAIL_PASSWORD="correct horse battery")
     line = " ".join(words.values())
     job = jerb.job(name="work")(lambda: log.info("%s, correct horse battery", line)).delay()
     jerb.drain()
     assert [line.message for line in job.logs] == [f"{line}, {MASK}"]
+
+
+@sqlite_only
+def test_ordinary_values_of_steps_and_checkpoints_are_not_masked(jerb):
+    line = "sent page 2 of 3 to user 1042, Approved: done"
+
+    @jerb.job
+    def work():
+        current_job.step("send_password_reset", lambda: "sent")
+        current_job.step("reset_password", lambda: 1042)
+        current_job.step("authorization", lambda: "Approved")
+        current_job.step("rotate_secret", lambda: {"outcome": "done"})
+        current_job.step("page", lambda: {"nextPageToken": "3"})
+        current_job.save_checkpoint({"page_token": "2"})
+        otp = current_job.step("otp", lambda: 493817)
+        password = current_job.step("new_password", lambda: {"password": "word"})["password"]
+        log.info("%s %s %s", line, otp, password)
+        current_job.report_progress(2, 3, line)
+
+    job = work.delay()
+    jerb.drain()
+    assert [line.message for line in job.logs] == [f"{line} {MASK} {MASK}"]
+    assert job.refresh().progress.message == line
 
 
 @sqlite_only
@@ -159,9 +192,11 @@ def test_progress_is_masked_before_it_is_cut(jerb):
     assert job.refresh().progress.message == "-" * 490 + MASK
 
 
-def test_what_a_step_says_of_its_own_result_is_masked_once_it_returns(jerb, shown, get):
+def test_what_a_step_says_of_its_own_result_is_masked_once_it_returns(app, jerb, shown, get):
     def log_in():
         log.info("got %s", SECRET)
+        recording._write_running(app.extensions["jerb"])
+        log.info("still %s", SECRET)
         current_job.report_progress(1, 2, f"got {SECRET}")
         return {"token": SECRET}
 
@@ -172,6 +207,7 @@ def test_what_a_step_says_of_its_own_result_is_masked_once_it_returns(jerb, show
 
     job = work.delay()
     jerb.drain()
+    assert [line.message for line in job.logs] == [f"got {MASK}", f"still {MASK}"]
     assert f"got {MASK}" in get("api/jobs") and f"got {MASK}" in get(f"api/jobs/{job.id}/logs")
     assert "zq" not in shown(job)
 

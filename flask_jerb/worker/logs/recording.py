@@ -36,6 +36,9 @@ class _RunLog:
         # With the one extra line, a run that overflows is sure to be trimmed and to get the note.
         self.tail: deque[Entry] = deque(maxlen=KEPT_LINES + 1)
         self.count = self.count_at_trim = self.last_number = self.written_number = 0
+        #: The lines up to this number have been masked a second time.
+        self._masked_number = 0
+        job.mask_new_lines = self._mask_new_lines
         #: How often a line has been replaced, which a write that is under way may have missed.
         self.revision = 0
         #: Retries and snoozes move the due time. Earlier runs may have left lines in the store.
@@ -49,6 +52,16 @@ class _RunLog:
                     self.revision += 1
                     self.written_number = min(self.written_number, entry.number - 1)
                     return
+
+    def _mask_new_lines(self, job: RunningJob) -> None:
+        start, self._masked_number = self._masked_number, self.last_number
+        if start == self.last_number:
+            return
+        for entry in [entry for entry in (*self.head, *self.tail) if entry.number > start]:
+            line = job_logs.to_line(entry)
+            if (text := job.masker().known_only(line.message)) != line.message:
+                fields = line.attempt, line.level, line.logger, shorten(text, MAX_LINE)
+                self.replace(job_logs.to_entry(job.id, entry.number, *fields))
 
     def unwritten(self) -> list[Entry]:
         written = self.written_number
