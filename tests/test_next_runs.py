@@ -1,11 +1,13 @@
 """An `until_finished` job that enqueues its own next run."""
 
+from contextlib import nullcontext
 from contextvars import Context
 
 import pytest
 
-from flask_jerb import Fail, StoreUnavailable, current_job, signals
+from flask_jerb import Fail, current_job, signals
 from flask_jerb.workflows import dependencies
+from tests.enqueue.transactions.test_outbox import dying
 
 sqlite_only = pytest.mark.stores("sqlite")
 
@@ -81,10 +83,6 @@ def test_a_chain_neither_ends_nor_multiplies_when_each_job_retries(site, enqueue
     assert runs == [job.id for job in jobs for _ in range(2)]
 
 
-def refuse(*args):
-    raise StoreUnavailable("The store is down.")
-
-
 @pytest.fixture
 def retrying(jerb):
     """A job function, a job that waits for its retry, and the next run that it has enqueued."""
@@ -144,7 +142,7 @@ def test_a_call_just_before_the_next_run_is_woken_makes_no_second_chain(
 
 
 @pytest.mark.parametrize("late", [False, True])
-def test_next_runs_go_through_the_outbox(make_site, backend, tmp_path, monkeypatch, late):
+def test_next_runs_go_through_the_outbox(make_site, backend, tmp_path, late):
     site = make_site(**backend.config, SQLALCHEMY_DATABASE_URI=f"sqlite:///{tmp_path}/app.sqlite")
     runs = []
 
@@ -157,9 +155,7 @@ def test_next_runs_go_through_the_outbox(make_site, backend, tmp_path, monkeypat
             raise OSError
 
     job = poll.delay(7)
-    with monkeypatch.context() as patch:
-        if late:
-            patch.setattr(site.jerb.store, "insert_once_unflushed", refuse)
+    with dying() if late else nullcontext():
         site.jerb.drain(advance=10, raise_errors=False)
         assert len(runs) == (2 if late else 3)
     site.jerb.drain(advance=20)

@@ -4,7 +4,8 @@ import time
 
 import pytest
 
-from flask_jerb import StoreUnavailable, current_job
+from flask_jerb import current_job
+from tests.enqueue.transactions.test_outbox import dying
 
 KINDS = pytest.mark.parametrize(
     "options", [{}, {"unique": True}, {"unique": "until_finished"}, {"debounce": 1}], ids=str
@@ -83,20 +84,13 @@ def outbox_site(make_site, backend, tmp_path):
 
 
 @pytest.mark.parametrize(("delay", "status"), [(30, "succeeded"), (90, "cancelled")])
-def test_a_row_that_is_delivered_late_counts_from_its_commit(
-    outbox_site, monkeypatch, delay, status
-):
+def test_a_row_that_is_delivered_late_counts_from_its_commit(outbox_site, delay, status):
     site = outbox_site
     work = site.jerb.job(name="work", expires=60)(lambda: None)
-
-    def refuse(*args):
-        raise StoreUnavailable("The store is down.")
-
-    with monkeypatch.context() as patch:
-        patch.setattr(site.jerb.store, "insert_once_unflushed", refuse)
+    with dying():
         job = in_a_transaction(site, work)
-        assert site.jerb.store.get([job.id]) == []
-        skip(site, delay)
+    assert site.jerb.store.get([job.id]) == []
+    skip(site, delay)
     site.jerb.drain()
     assert job.refresh().status == status
 
