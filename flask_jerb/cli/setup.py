@@ -69,9 +69,9 @@ def _set_up_store(state: AppState) -> None:
 
 def _set_up_app_database(tables: list[AppTable]) -> None:
     for table in tables:
-        if not table.create(asked=True):
+        if problem := table.create(force=True):
             raise JerbError(
-                f"Jerb's tables cannot be created in {table.describe()}: {table.problem}. Have its"
+                f"Jerb's tables cannot be created in {table.describe()}: {problem}. Have its"
                 " owner run the statements that `flask jerb setup --sql` prints."
             )
     click.echo(f"The app's database at {tables[0].describe()} is ready.")

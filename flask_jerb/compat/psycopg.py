@@ -19,3 +19,8 @@ def error_from_result(result: Any) -> Exception:
         )
     error: Exception = psycopg.errors.error_from_result(result)
     return error
+
+
+def is_lent_by_pool(connection: Any) -> bool:
+    """Whether closing the connection hands it back to a pool of the psycopg_pool package."""
+    return getattr(connection, "_pool", None) is not None

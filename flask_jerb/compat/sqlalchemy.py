@@ -65,6 +65,12 @@ def is_transacting_on(session: Session, connection: Connection) -> bool:
     )
 
 
+def has_connect_listener(connection: Connection) -> bool:
+    """Whether the engine has a ``connect`` listener, apart from SQLAlchemy's own."""
+    listeners = connection.engine.pool.dispatch.connect
+    return any(not str(each.__module__).startswith("sqlalchemy.") for each in listeners)
+
+
 def call_before_commit(
     connection: Connection, function: Callable[[Connection], None] | None
 ) -> None:

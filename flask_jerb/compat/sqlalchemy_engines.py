@@ -12,7 +12,7 @@ from . import private
 
 def connect_outside_pool(pool: sa.Pool) -> Any:
     """Open a driver's connection as an engine's pool would, but without a checkout."""
-    entry = private(pool, "_create_connection")()
+    entry = private(sa.pool.base, "_ConnectionRecord")(pool)
     # An app that counts the pool's connections learns from this event that one has left.
     pool.dispatch.detach(entry.dbapi_connection, entry)
     return entry.dbapi_connection

@@ -6,7 +6,9 @@ receipt.
 
 A frozen worker may also commit late. It has then checked its claim before the job was taken over,
 so its receipt was inserted even earlier. The next run therefore tries to insert the same receipt,
-which waits until that transaction has ended, one way or the other.
+which waits until that transaction has ended, one way or the other. Only if that transaction is
+also creating the table does the next run miss it. The step then runs again, but cannot commit,
+because its receipt is a duplicate.
 """
 
 from __future__ import annotations
@@ -20,8 +22,15 @@ from sqlalchemy.exc import DBAPIError, IntegrityError, SQLAlchemyError
 
 from ..core.state import AppState
 from ..core.step_log import StepEntry
-from ..enqueue.transactions.app_tables import AppTable, can_hold_tables, first_line, is_refusal
-from ..enqueue.transactions.outbox_table import bind_of, digest, sql_list
+from ..enqueue.transactions.app_tables import (
+    AppTable,
+    can_hold_tables,
+    digest,
+    first_line,
+    is_missing,
+    is_refusal,
+)
+from ..enqueue.transactions.outbox_table import sql_list
 from ..errors import ConfigError, StepMisuse, StoreUnavailable
 from ..log import logger
 from ..stores import Entry, Store
@@ -39,12 +48,9 @@ class ReceiptTable(AppTable):
     kind = "receipts"
 
     def __init__(self, engine: Engine, state: AppState) -> None:
-        super().__init__(engine, state.app, state.namespace)
-        # Apps can share a database, and each may only prune the receipts of its own store. A bind
-        # may also be a replica, where deleting another bind's receipts would break replication.
-        owner = [state.unopened_store.describe(), state.namespace]
-        bind = bind_of(state, engine)
-        self._store = digest(*owner) if bind is None else digest(*owner, bind)
+        super().__init__(engine, state)
+        # Apps can share a database, and each may only prune the receipts of its own store.
+        self._store = digest(state.unopened_store.describe(), state.namespace)[: -len(self.origin)]
         #: Pruning goes on after this job's id.
         self._cursor = ""
 
@@ -63,6 +69,11 @@ class ReceiptTable(AppTable):
                 continue
             if self._is_duplicate(error):
                 return False
+            if is_missing(error) and not self.was_just_refused:
+                raise StoreUnavailable(
+                    f"The step {step.name!r} needs the table {self.definition.name} in"
+                    f" {self.describe()}, which could not be created in time."
+                ) from error
             if is_refusal(error):
                 raise ConfigError(
                     f"The step {step.name!r} writes to {self.describe()}, and cannot use the table"
@@ -117,7 +128,9 @@ class ReceiptTable(AppTable):
     def prune(self, store: Store) -> Iterator[None]:
         """Remove the receipts of jobs that are gone, up to the first page that has none."""
         while True:
-            where = f"store = '{self._store}' AND job > {sql_list([self._cursor])}"
+            # Deleting rows on a replica that allows it would break its replication.
+            where = f"store LIKE '{self._store}%' AND {self.not_a_copy('store')}"
+            where += f" AND job > {sql_list([self._cursor])}"
             rows = self.select("DISTINCT job", f"{where} ORDER BY job LIMIT {_PAGE}")
             ids = [id for (id,) in rows]
             self._cursor = ids[-1] if len(ids) == _PAGE else ""
@@ -131,8 +144,8 @@ class ReceiptTable(AppTable):
         binary = "decode('{}', 'hex')" if self.backend == "postgresql" else "X'{}'"
         return (
             f"INSERT INTO {self.name} (job, generation, number, part, store, entries) VALUES"
-            f" ({sql_list([job])}, {generation:d}, {number:d}, {part:d}, '{self._store}',"
-            f" {binary.format(data.hex())})"
+            f" ({sql_list([job])}, {generation:d}, {number:d}, {part:d},"
+            f" '{self._store}{self.origin}', {binary.format(data.hex())})"
         )
 
     def _is_outage(self, error: Exception) -> bool:

@@ -17,6 +17,7 @@ from ..core.step_log import StepEntry
 from ..core.transaction_hooks import Transactions
 from ..enqueue.pending import PendingJob
 from ..enqueue.transactions.buffer import KEY, TransactionBuffer, may_have_written
+from ..enqueue.transactions.listeners import is_configured
 from ..enqueue.transactions.session import has_writes
 from ..errors import JobInterrupted, StepMisuse, StoreUnavailable
 from ..stores import Entry
@@ -65,6 +66,12 @@ class StepSession:
                 " whenever the job resumes. Move them into a step."
             )
         if session.in_transaction():
+            if is_configured(session):
+                raise StepMisuse(
+                    f"The session has set a role or a setting before {name!r}, and would lose it,"
+                    " since each step has a transaction of its own. Set it inside the step, or in"
+                    " an after_begin listener. If it is no longer needed, roll back first."
+                )
             session.rollback()
         if session.identity_map:
             session.expire_all()

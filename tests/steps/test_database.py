@@ -68,8 +68,11 @@ def test_a_step_that_has_lost_its_claim_commits_nothing(bank):
 
 
 @pytest.mark.parametrize("bank", ["elsewhere"], indirect=True)
-def test_the_next_run_waits_for_a_frozen_one_that_may_still_commit(bank, monkeypatch):
+@pytest.mark.parametrize("table_exists", [True, False])
+def test_the_next_run_waits_for_a_frozen_one_that_may_still_commit(bank, monkeypatch, table_exists):
     jerb, runs = bank.jerb, []
+    if table_exists:
+        assert bank.app.test_cli_runner().invoke(args=["jerb", "setup"]).exit_code == 0
     frozen, probing = threading.Event(), threading.Event()
     append, find = DirectWriter.append, receipts.ReceiptTable.find
 
@@ -90,7 +93,10 @@ def test_the_next_run_waits_for_a_frozen_one_that_may_still_commit(bank, monkeyp
     write(jerb.store, [outcomes.handed_back(record) for record in jerb.store.get([job.id])])
     jerb.drain()
     first.join()
-    assert (job.refresh().result, runs, bank.balance) == (1, [1], 10)
+    jerb.drain()
+    assert (job.refresh().result, bank.balance) == (1, 10)
+    if table_exists:
+        assert runs == [1]
 
 
 def test_commit_and_rollback_inside_a_step_stay_inside_it(bank):

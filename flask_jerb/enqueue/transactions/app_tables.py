@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
 import os
 import threading
 import time
 from typing import Any, ClassVar, NamedTuple
 
 import sqlalchemy as sa
-from flask import Flask
 from sqlalchemy.schema import CreateTable
 
 from ...backends import PORTABLE_NAMESPACE, SCHEMES
+from ...core.state import AppState
 from ...log import abbreviate
 from ...stores.base import DEADLINE
 from ...stores.sql import app_transaction, publications
+from ...stores.sql.drivers import address
 from .own_pool import OwnPool
 
 #: Seconds after which a database that refused to create a table is asked again.
@@ -40,6 +42,7 @@ _SCHEMAS_WITH = {
     "postgresql": "SELECT schemaname FROM pg_catalog.pg_tables WHERE tablename = '{}'",
     "mysql": "SELECT table_schema FROM information_schema.tables WHERE table_name = '{}'",
 }
+_IS_REPLICA = {"sqlite": "0", "postgresql": "pg_is_in_recovery()", "mysql": "@@global.read_only"}
 #: How often, and how many seconds apart, Jerb tries to lock a SQLite file that is in use.
 _LOCK_TRIES, _LOCK_PAUSE = 25, 0.01
 
@@ -79,6 +82,14 @@ def define(namespace: str, schema: str | None = None) -> Tables:
     )
 
 
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+def _origin(engine: sa.Engine) -> str:
+    return digest(*address(engine.url))[:7]
+
+
 def can_hold_tables(engine: sa.Engine) -> bool:
     """A database in memory, or behind one shared connection, gains nothing from the tables."""
     if isinstance(engine.pool, sa.StaticPool | sa.SingletonThreadPool):
@@ -89,10 +100,10 @@ def can_hold_tables(engine: sa.Engine) -> bool:
 def is_refusal(error: Exception) -> bool:
     """Whether a driver's error means that the table is missing, or closed to this connection."""
     is_read_only = str(error).startswith("attempt to write a readonly database")
-    return _is_missing(error) or is_read_only or _code_of(error) in _CLOSED
+    return is_missing(error) or is_read_only or _code_of(error) in _CLOSED
 
 
-def _is_missing(error: Exception) -> bool:
+def is_missing(error: Exception) -> bool:
     return _code_of(error) in _MISSING or str(error).startswith("no such table")
 
 
@@ -123,15 +134,18 @@ class AppTable:
     #: The field of ``Tables`` that defines this table.
     kind: ClassVar[str]
 
-    def __init__(self, engine: sa.Engine, app: Flask, namespace: str) -> None:
+    def __init__(self, engine: sa.Engine, state: AppState) -> None:
         self.engine = engine
-        self.pool = OwnPool(engine, app)
+        self.pool = OwnPool(engine, state.app)
         self.backend = SCHEMES[engine.dialect.name]
         #: The base class of the driver's errors.
         self.error: type[Exception] = engine.dialect.loaded_dbapi.Error
-        #: Why the table could not be created, or ``None``.
+        #: Why the database has refused to create the table, or ``None``.
         self.problem: str | None = None
-        self._namespace = namespace
+        #: Stands for the database's address. Each row carries it, so that a copy can be told.
+        self.origin = _origin(engine)
+        self._other_origins = set(map(_origin, state.engines().values())) - {self.origin}
+        self._namespace = state.namespace
         self._exists = False
         self._retry_at = 0.0
 
@@ -173,12 +187,24 @@ class AppTable:
         # A relative path proves nothing, since the process may have changed its directory.
         return self.backend == "sqlite" and os.path.isabs(path) and not os.path.exists(path)
 
+    def not_a_copy(self, column: str) -> str:
+        """The SQL condition that a row has not come here by replication.
+
+        That is known if the row was written to another of the app's binds, or if the server says
+        that it is a replica. Neither test is enough alone: some replicas take writes, and some
+        rows were written through an address that this app does not have.
+
+        :param column: The column that ends with the row's ``origin``.
+        """
+        copies = [f"{column} LIKE '%{origin}'" for origin in sorted(self._other_origins)]
+        return f"NOT ({' OR '.join([_IS_REPLICA[self.backend], *copies])})"
+
     def execute(self, connection: Any, sql: str) -> list[Any]:
         """Run a statement on a driver's connection."""
         try:
             return app_transaction.execute(self.engine.dialect, connection, sql)
         except self.error as error:
-            self._exists = self._exists and not _is_missing(error)
+            self._exists = self._exists and not is_missing(error)
             raise
 
     # In the app's transaction
@@ -189,9 +215,10 @@ class AppTable:
         If the table cannot be created or is closed to the transaction's role, return that error,
         and leave the transaction usable. On PostgreSQL, that holds for any error.
         """
-        if (error := self._try_within(connection, sql)) is not None and _is_missing(error):
+        if (error := self._try_within(connection, sql)) is not None and is_missing(error):
             self._exists = False
-            if self._create_for(connection):
+            if not self.was_just_refused:
+                self._create_for(connection)
                 return self._try_within(connection, sql)
         return error
 
@@ -209,21 +236,32 @@ class AppTable:
             raise sa.exc.DBAPIError.instance(None, None, error, self.error) from error
         return None
 
-    def _create_for(self, connection: sa.Connection) -> bool:
-        """Create the table while the app's transaction waits. Return whether that worked."""
-        if self.backend == "sqlite":
-            # That transaction holds the file's lock, so no other connection could do this.
-            return self._try_within(connection, self.create_statement()) is None
-        if self.was_just_refused:
-            return False
-        # The app's transaction may have a tenant's role, and on MySQL the statement would commit
-        # it. But behind a pooler, a second connection may only become free when that transaction
-        # ends. So the wait has a limit, after which the thread finishes by itself.
-        thread = threading.Thread(target=self.create, daemon=True)
-        with contextlib.suppress(RuntimeError):  # Python starts no thread while shutting down.
-            thread.start()
-            thread.join(DEADLINE)
-        return self._exists
+    def _create_for(self, connection: sa.Connection) -> None:
+        """Try to create the table while the app's transaction waits."""
+        read = functools.partial(self.execute, connection.connection)
+        # The app's own transaction is the best place, since it needs no second connection. But on
+        # MySQL the statement would commit it, and a tenant's role must not own the table.
+        if self.backend == "mysql" or (
+            self.backend == "postgresql" and read("SHOW role")[0][0] != "none"
+        ):
+            # Behind a pooler, a connection may only become free when the app's transaction ends.
+            # So the wait has a limit, after which the thread finishes by itself.
+            thread = threading.Thread(target=self.create, daemon=True)
+            with contextlib.suppress(RuntimeError):  # Python starts no thread while shutting down.
+                thread.start()
+                thread.join(DEADLINE)
+        elif reason := self._reason_not_to_create(connection.connection):
+            self._note_refusal(reason)
+        elif (error := self._try_within(connection, self.create_statement())) and is_refusal(error):
+            self._note_refusal(first_line(error))
+
+    def _reason_not_to_create(self, connection: Any) -> str | None:
+        if self.backend != "postgresql":
+            return None
+        return publications.reason_not_to_create(functools.partial(self.execute, connection))
+
+    def _note_refusal(self, problem: str) -> None:
+        self.problem, self._retry_at = problem, time.monotonic() + _RETRY_INTERVAL
 
     # On connections of Jerb's own
 
@@ -257,39 +295,33 @@ class AppTable:
         with self.pool.connect() as connection:
             return bool(self.execute(connection, _ANY_TABLE[self.backend]))
 
-    def create(self, *, asked: bool = False) -> bool:
-        """Create the table if it is missing. Return whether it exists, or else set ``problem``.
+    def create(self, *, force: bool = False) -> str | None:
+        """Create the table if it is missing. Return the reason if it is still missing.
 
-        :param asked: Whether the user has asked for it, and so answers for what follows.
+        :param force: Create it even if a publication would include it.
         """
         try:
             with self.pool.connect() as connection:
-                problem = self._create(connection, asked)
+                return None if self.exists(connection) else self._create(connection, force)
         except (self.error, OSError, sa.exc.SQLAlchemyError) as error:
-            # The database may be down, or have no connection to spare. That is no lasting refusal.
-            self.problem = first_line(error)
-            return False
-        self.problem = problem
-        if problem is not None:
-            self._retry_at = time.monotonic() + _RETRY_INTERVAL
-        return problem is None
+            # The database may be down, or have no connection to spare. That is no refusal.
+            return first_line(error)
 
-    def _create(self, connection: Any, asked: bool) -> str | None:
-        if self.exists(connection):
-            return None
-        if self.backend == "postgresql" and not asked:
-            read = functools.partial(self.execute, connection)
-            if reason := publications.reason_not_to_create(read):
-                return reason
-        problem = "the database is locked"
+    def _create(self, connection: Any, force: bool) -> str | None:
+        problem = None if force else self._reason_not_to_create(connection)
         try:
-            self._write(connection, self.create_statement())
+            if problem is None and not self._write(connection, self.create_statement()):
+                return "the database is locked"
             self.engine.dialect.do_commit(connection)
         except self.error as error:
             # Creating fails also if another process creates the table at the same moment.
             connection.rollback()
             problem = first_line(error)
-        return None if self.exists(connection) else problem
+        if problem is None or self.exists(connection):
+            self.problem, self._retry_at = None, 0.0
+        else:
+            self._note_refusal(problem)
+        return self.problem
 
     def _write(self, connection: Any, sql: str) -> bool:
         """Run a write. Return ``False`` instead if a SQLite file stays in use."""

@@ -79,7 +79,7 @@ def _end_snapshot(session: Session) -> None:
     if session.in_nested_transaction() or has_writes(session) or (buffer and buffer.has_jobs()):
         return
     held = sqlalchemy.connections(session)
-    if not all(held.values()) or any(connection in listeners.configured for connection in held):
+    if not all(held.values()) or listeners.is_configured(session):
         return
     if any(connection.get_isolation_level() != "READ COMMITTED" for connection in held):
         session.rollback()

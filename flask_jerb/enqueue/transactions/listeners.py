@@ -20,8 +20,8 @@ from .write_detection import configures, writes
 _sessions: WeakKeyDictionary[Connection, list[ref[Session]]] = WeakKeyDictionary()
 #: For each app whose engines are not known yet, a function to call when a transaction begins.
 on_begin: WeakKeyDictionary[Any, Callable[[Any], None]] = WeakKeyDictionary()
-#: The connections on which the app has set something that a rollback could undo.
-configured: WeakSet[Connection] = WeakSet()
+#: The connections on which a session has set something that its next transaction would not have.
+_configured: WeakSet[Connection] = WeakSet()
 #: How many ``DROP`` statements this process has run. Each may have removed one of Jerb's tables.
 drops = 0
 
@@ -49,10 +49,17 @@ def adopt(session: Session) -> None:
             TransactionBuffer.of(session).note_write(connection, None)
 
 
+def is_configured(session: Session) -> bool:
+    """Whether ending the session's transaction could lose a role or a setting that it has taken."""
+    return bool(_configured) and any(c in _configured for c in sqlalchemy.connections(session))
+
+
 def _began(session: Session, transaction: SessionTransaction, connection: Connection) -> None:
     earlier = _sessions.get(connection, ())
     others = [other for other in earlier if other() not in (None, session)]
     _sessions[connection] = [*others, ref(session)]
+    if _configured and not transaction.nested:
+        _configured.discard(connection)
     if on_begin:
         for owner, function in list(on_begin.items()):
             function(owner)
@@ -65,7 +72,7 @@ def _executing(cursor: Any, sql: str, parameters: Any, context: Any) -> None:
     is_crud = sqlalchemy.is_insert_update_or_delete(context)
     certain = is_crud or writes(sql)
     if not certain and configures(sql):
-        configured.add(context.root_connection)
+        _note_configured(context.root_connection)
     if certain is False:
         return
     connection = context.root_connection
@@ -78,6 +85,14 @@ def _executing(cursor: Any, sql: str, parameters: Any, context: Any) -> None:
         if session is not None and sqlalchemy.is_transacting_on(session, connection):
             TransactionBuffer.of(session).note_write(connection, certain)
             return
+
+
+def _note_configured(connection: Connection) -> None:
+    # A session is not active while its `after_begin` listeners run, and is not known before them.
+    # What listeners set up to that point, they set again for the next transaction.
+    sessions = (reference() for reference in _sessions.get(connection, ()))
+    if any(session is not None and session.is_active for session in sessions):
+        _configured.add(connection)
 
 
 def _executing_without_parameters(cursor: Any, sql: str, context: Any) -> None:

@@ -13,7 +13,8 @@ from collections.abc import Sequence
 
 from ...core.state import AppState
 from ...stores import DELIVERED, Swap, cells
-from .outbox_table import OutboxTable, digest
+from .app_tables import digest
+from .outbox_table import OutboxTable
 
 WINDOW = 60.0
 #: Seconds that allow for the error in a process's estimate of the store's time.

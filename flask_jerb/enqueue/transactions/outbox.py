@@ -34,8 +34,8 @@ from ...stores.additions import Additions
 from .. import submit
 from ..pending import PendingJob
 from . import markers
-from .app_tables import can_hold_tables, first_line
-from .outbox_table import OutboxTable, decode, digest
+from .app_tables import can_hold_tables, digest, first_line
+from .outbox_table import OutboxTable, decode
 
 #: Seconds for which workers leave a new row to the process that wrote it.
 _GRACE = 2.0
@@ -148,7 +148,6 @@ class Outbox:
         if table := self._tables.get(engine):
             with self._lock:
                 self._delivered.pop(table, None)
-            table.pool.close()
 
     def _table_for(self, engine: Engine) -> OutboxTable | None:
         """``engine.execution_options()`` makes a new engine object for the same database."""

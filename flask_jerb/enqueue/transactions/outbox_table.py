@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import PurePath
@@ -14,40 +13,21 @@ from ...chunking import chunks
 from ...core.state import AppState
 from ...ids import new_id
 from ...records import LabelledRecord, Record
-from .app_tables import AppTable
+from .app_tables import AppTable, digest
 
 #: The most bytes in one part of a row.
 _PART = 1 << 20
 #: A page of rows holds about this many bytes at most.
 _PAGE_BYTES = 8 << 20
 _PAGE_ROWS = 500
-_IS_REPLICA = {"sqlite": "0", "postgresql": "pg_is_in_recovery()", "mysql": "@@global.read_only"}
 _SAFE = re.compile(r"[0-9a-f:-]*")
 _decoder = msgspec.json.Decoder(list[LabelledRecord])
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
 def decode(data: bytes) -> list[Record]:
     """Records without labels become plain again, which keeps them on the stores' fast paths."""
     astuple = msgspec.structs.astuple
     return [r if r.labels else Record(*astuple(r)[:-1]) for r in _decoder.decode(data)]
-
-
-def bind_of(state: AppState, engine: Engine) -> str | None:
-    """Return the key of one of the app's engines. The default engine has the key ``None``."""
-    return next((bind for bind, each in state.engines().items() if each is engine), None)
-
-
-def prefix_of(engine: Engine, bind: str | None) -> str:
-    """Return the start of the id of each row that is written through one of the app's binds.
-
-    It tells this bind's rows and markers from those of other binds and other apps. The host is
-    left out, because processes may reach it by different names.
-    """
-    return digest(PurePath(engine.url.database or "").name, bind)[:8] + ":"
 
 
 class OutboxTable(AppTable):
@@ -60,15 +40,17 @@ class OutboxTable(AppTable):
     kind = "outbox"
 
     def __init__(self, engine: Engine, state: AppState) -> None:
-        super().__init__(engine, state.app, state.namespace)
-        self._state = state
-        self.prefix = prefix_of(engine, bind_of(state, engine))
+        super().__init__(engine, state)
+        #: Starts the id of each row, to tell this database's markers from those of other apps. The
+        #: host is left out, because processes may reach it by different names.
+        self.prefix = digest(PurePath(engine.url.database or "").name)[:8] + ":"
 
     def add(
         self, connection: Connection, store: str, now: float, records: Sequence[Record]
     ) -> str | Exception:
         """Write a row in the app's transaction. Return its id, or the error that refused it."""
-        id, data = self.prefix + new_id(now), msgspec.json.encode(records)
+        id = self.prefix + new_id(now).replace("-", "") + self.origin
+        data = msgspec.json.encode(records)
         binary = "decode('{}', 'hex')" if self.backend == "postgresql" else "X'{}'"
         for part, start in enumerate(range(0, len(data), _PART)):
             values = f"'{id}', {part}, '{store}', {now!r}, "
@@ -117,18 +99,12 @@ class OutboxTable(AppTable):
         return all(self.delete(f"id IN ({sql_list(chunk)})") for chunk in chunks(ids))
 
     def _deliverable(self, stores: Collection[str]) -> str:
-        """The condition for the rows of these stores that are not mere copies.
+        """The condition for the rows of these stores, except on a replica.
 
         A replica may still show a row long after the row and its marker have been removed, and the
-        jobs would then run twice. So a row is left to the bind through which it was written. That
-        bind may be unknown here, so no row is taken from a server that says it is a replica.
+        jobs would then run twice.
         """
-        binds = self._state.engines().items()
-        others = [prefix_of(engine, bind) for bind, engine in binds if engine is not self.engine]
-        where = f"store IN ({sql_list(stores)}) AND NOT {_IS_REPLICA[self.backend]}"
-        if others:
-            where += f" AND substr(id, 1, {len(self.prefix)}) NOT IN ({sql_list(others)})"
-        return where
+        return f"store IN ({sql_list(stores)}) AND {self.not_a_copy('id')}"
 
 
 def sql_list(values: Iterable[str]) -> str:

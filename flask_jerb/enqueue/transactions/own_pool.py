@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from flask import Flask
-from sqlalchemy import Engine
+from sqlalchemy import Engine, NullPool, event
 
 from ...stores.connections import SPARE_LIFETIME
 from ...stores.sql import own_connections
@@ -37,7 +37,13 @@ class OwnPool:
     def __init__(self, engine: Engine, app: Flask) -> None:
         self._engine = engine
         self._app = weakref.ref(app)
+        # A SQLite file is quick to open, and must not be open during a fork. An app with NullPool
+        # wants no idle connections at all.
+        self._keeps = engine.dialect.name != "sqlite" and not isinstance(engine.pool, NullPool)
         self._reset()
+        # A test fixture may drop the database next. The engine must not keep this pool alive.
+        close = weakref.WeakMethod(self.close)
+        event.listen(engine, "engine_disposed", lambda _: (alive := close()) and alive())
 
     def _reset(self) -> None:
         self._pid = os.getpid()
@@ -52,20 +58,18 @@ class OwnPool:
         """Lend a driver's connection, and commit at the end. After an error it is closed."""
         if self._pid != os.getpid():
             self._reset()
-        dialect = self._engine.dialect
         with self._capacity:
             entry = self._reuse() or _Entry(own_connections.connect(self._engine, self._app()))
             try:
                 yield entry.connection
-                dialect.do_commit(entry.connection)
+                self._engine.dialect.do_commit(entry.connection)
             except BaseException:
                 entry.close()
                 raise
-            if dialect.name == "sqlite":
-                # Opening a file is quick, and no SQLite connection may be open during a fork.
-                entry.close()
-            else:
+            if self._keeps:
                 self._keep(entry)
+            else:
+                entry.close()
 
     def close(self) -> None:
         """Close the idle connections. A later call opens new ones."""

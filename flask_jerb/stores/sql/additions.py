@@ -59,12 +59,12 @@ class SQLAdditions(Store):
             " them, run `flask jerb setup`, or the statements that `flask jerb setup --sql` prints."
         )
 
-    def _find_or_create_additions(self, connection: Connection, asked: bool = False) -> None:
+    def _find_or_create_additions(self, connection: Connection, *, force: bool = False) -> None:
         db, missing = self._db, None
         try:
             versions = db.versions(connection, db.additions, db.entries, db.labels)
             check_additions(max(versions, default=0), self)
-            if not versions and not asked:
+            if not versions and not force:
                 missing = self._refusal_to_create(connection)
             if not versions and not missing:
                 db.create(connection, db.added_tables)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
@@ -18,6 +19,21 @@ def execute(dialect: Dialect, connection: Any, sql: str) -> list[Any]:
         else:
             dialect.do_execute_no_params(cursor, sql, None)
         return list(cursor.fetchall()) if cursor.description else []
+
+
+class Borrowed:
+    """A driver's connection with the interface of the store's own, for queries without values."""
+
+    def __init__(self, dialect: Dialect, connection: Any) -> None:
+        self._dialect, self._connection = dialect, connection
+
+    def read(self, sql: str, params: Sequence[object] = ()) -> list[Any]:
+        if params:
+            raise NotImplementedError("A borrowed connection takes no parameters.")
+        return execute(self._dialect, self._connection, sql)
+
+    def write(self, sql: str, params: Sequence[object] = ()) -> int:
+        raise NotImplementedError("A connection is borrowed only for reading.")
 
 
 def try_in_savepoint(connection: Connection, sql: str) -> Exception | None:

@@ -6,33 +6,23 @@ A first enqueue inside one of them would then wait in vain for a connection of t
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import sqlalchemy as sa
 
+from ...compat.sqlalchemy import has_connect_listener
 from ..additions import ADDITIONS_VERSION
 from ..base import FORMAT_VERSION, Store
-from . import app_transaction
-from .connections import Row
+from .app_transaction import Borrowed
 from .dialect import Dialect
 from .store import SQLStore
 
 #: libpq's status for a connection that is idle inside a transaction which has not failed.
 _IN_TRANSACTION = 2
-
-
-class _Borrowed:
-    """The app's connection, with the interface of the store's own."""
-
-    def __init__(self, connection: sa.Connection) -> None:
-        self._connection = connection
-
-    def read(self, sql: str, params: Sequence[object] = ()) -> Sequence[Row]:
-        return app_transaction.execute(self._connection.dialect, self._connection.connection, sql)
-
-    def write(self, sql: str, params: Sequence[object] = ()) -> int:
-        raise NotImplementedError("The app's connection is borrowed only for reading.")
+_PID_AND_PATH = (
+    "SELECT pg_backend_pid(), setting = reset_val FROM pg_settings WHERE name = 'search_path'"
+)
 
 
 def open_through(
@@ -40,7 +30,7 @@ def open_through(
 ) -> bool:
     """Check the store's tables and read its time, and leave the transaction as it was.
 
-    Return ``False`` if there is no pooler, or if ``setup`` has work to do.
+    Return ``False`` if there is no pooler, or if only ``setup`` can do this.
     """
     # Only psycopg reports the process id, by which a pooler is recognized.
     info: Any = getattr(connection.connection.dbapi_connection, "info", None)
@@ -48,10 +38,13 @@ def open_through(
         return False
     if info.transaction_status != _IN_TRANSACTION:
         return False
-    db, borrowed = store._db, _Borrowed(connection)
+    db, borrowed = store._db, Borrowed(connection.dialect, connection.connection)
     borrowed.read("SAVEPOINT jerb")
     try:
-        if borrowed.read("SELECT pg_backend_pid()")[0][0] == info.backend_pid:
+        [(pid, has_default_path)] = borrowed.read(_PID_AND_PATH)
+        # What a connect listener has set counts for the store too, and must not be taken for a
+        # tenant's choice.
+        if pid == info.backend_pid or (not has_default_path and has_connect_listener(connection)):
             return False
         # The transaction may have chosen a tenant. The savepoint undoes these two changes.
         borrowed.read("SET LOCAL role TO DEFAULT; SET LOCAL search_path TO DEFAULT")
@@ -64,7 +57,7 @@ def open_through(
         borrowed.read("ROLLBACK TO SAVEPOINT jerb; RELEASE SAVEPOINT jerb")
 
 
-def _is_current(db: Dialect, connection: _Borrowed) -> bool:
+def _is_current(db: Dialect, connection: Borrowed) -> bool:
     db.check_version(connection)
     return all(
         max(db.versions(connection, *tables), default=0) == version

@@ -15,6 +15,8 @@ from typing import Any, Generic, Protocol, TypeVar, cast
 import sqlalchemy as sa
 from flask import Flask
 
+from ...compat.psycopg import is_lent_by_pool
+from ...errors import ConfigError
 from ..base import DEADLINE
 from ..connections import SPARE_LIFETIME, Refusals
 from . import own_connections
@@ -267,6 +269,11 @@ class ServerPool(Generic[C]):
     def _open(self) -> C:
         raw = own_connections.connect(self._engine, self.app())
         try:
+            if is_lent_by_pool(raw):
+                raise ConfigError(
+                    "The engine's creator lends connections from the app's own pool. The job store"
+                    " would change their settings, so it needs its own: set JERB_URL."
+                )
             self._engine.dialect.set_isolation_level(raw, "AUTOCOMMIT")
             return self._make(raw)
         except BaseException:

@@ -192,6 +192,10 @@ class Dialect(ABC):
     def definition(self, table: sa.Table) -> list[str]:
         """Return the statements that create a table and its indexes, unless they exist."""
 
+    def check_schema(self, connection: Connection) -> None:
+        """Raise ``ConfigError`` if the app expects its jobs in another schema than this one."""
+        return
+
     def reason_not_to_create(self, connection: Connection) -> str | None:
         """Return why creating tables is left to ``flask jerb setup`` here, if it is."""
         return None

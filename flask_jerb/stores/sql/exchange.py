@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any, ClassVar, Generic
 from weakref import WeakKeyDictionary
@@ -16,9 +17,12 @@ import sqlalchemy as sa
 from msgspec.structs import astuple
 
 from ...chunking import chunks_by_weight
+from ...compat.flask import in_new_app_context
+from ...errors import ConfigError
 from ...records import FINISHED, READY, RUNNING, Change, Record
 from ..base import Receipt, Shares, change_size
 from . import reads, writes
+from .app_transaction import Borrowed
 from .connections import C, Connection, ServerPool, ServerTimeout
 from .dialect import Dialect, ErrorKind
 from .drivers import address, connect_alike
@@ -232,6 +236,29 @@ class ServerDialect(ExchangeDialect, Generic[C]):
         if (kind := self.classify(error)) is ErrorKind.DISCONNECTED:
             self.pool.close()
         return kind
+
+    def check_schema(self, connection: Connection) -> None:
+        # The store's connections skip checkout listeners. If one of those leads to stored jobs,
+        # going on would hide them, and might take another deployment's jobs instead.
+        if not self.engine.pool.dispatch.checkout:
+            return
+        sql = "SELECT table_schema FROM information_schema.tables WHERE table_name = %s"
+        others = {schema for (schema,) in connection.read(sql, (self.tables.jobs.name,))}
+        others.discard(self.find_schema(connection))
+        if others and (schema := self._schema_after_checkout()) in others:
+            raise ConfigError(
+                f"A checkout listener of the engine leads to Jerb's tables in {schema!r}, but"
+                " Jerb's own connections run no checkout listeners. Choose that schema in a connect"
+                " listener instead."
+            )
+
+    def _schema_after_checkout(self) -> str | None:
+        pool = self.engine.pool.recreate()
+        # A listener that cannot work without a request chooses no schema for the whole app.
+        with suppress(Exception), closing(in_new_app_context(self.pool.app(), pool.connect)) as raw:
+            raw.detach()
+            return self.find_schema(Borrowed(self.sql_dialect, raw))
+        return None
 
     def is_at(self, url: sa.URL) -> bool:
         return address(url) == address(self.url)

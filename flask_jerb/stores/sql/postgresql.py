@@ -50,9 +50,6 @@ _MAY_INSERT_BY_CATALOG = sa.text(
     "SELECT current_user, has_table_privilege(oid, 'INSERT') FROM pg_class"
     " WHERE relname = :name AND relnamespace = to_regnamespace(:schema)"
 )
-_HIDDEN_IN = (
-    "SELECT schemaname FROM pg_catalog.pg_tables WHERE tablename = %s AND to_regclass(%s) IS NULL"
-)
 #: Changes with more characters than this are split over several statements.
 _LONGEST_STATEMENT = 8_000_000
 _FIELD_TYPES: Any = tuple(field.type for field in msgspec.structs.fields(Record))
@@ -241,12 +238,12 @@ class PostgreSQL(ServerDialect[PostgresConnection]):
     def check_version(self, connection: Connection) -> None:
         require_version("PostgreSQL", connection.read("SHOW server_version")[0][0], (12,))
 
-    def find_schema(self, connection: Connection) -> str:
-        sql = (
+    def find_schema(self, connection: Connection) -> str | None:
+        rows = connection.read(
             "SELECT nspname FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace"
-            f" WHERE pg_class.oid = '{self.jobs}'::regclass"
+            f" WHERE pg_class.oid = to_regclass('{self.jobs}')"
         )
-        return str(connection.read(sql)[0][0])
+        return rows[0][0] if rows else None
 
     def now(self, connection: Connection) -> float:
         return float(connection.read("SELECT extract(epoch FROM clock_timestamp())")[0][0])
@@ -286,16 +283,6 @@ class PostgreSQL(ServerDialect[PostgresConnection]):
         return [f"DO $$ BEGIN IF to_regclass('{name}') IS NULL THEN\n{body};\nEND IF; END $$"]
 
     def reason_not_to_create(self, connection: Connection) -> str | None:
-        # Only the app's connections get what a checkout listener sets. New tables would hide the
-        # jobs that are stored in the schema which that listener chooses.
-        if self.engine.pool.dispatch.checkout and (
-            hidden := connection.read(_HIDDEN_IN, (self.tables.jobs.name, self.jobs))
-        ):
-            return (
-                f"it has tables in the schema {hidden[0][0]!r}, which its connections do not"
-                " search. To use those, set search_path in a connect listener instead of a checkout"
-                " listener"
-            )
         return publications.reason_not_to_create(connection.read)
 
     def create(self, connection: Connection, tables: Sequence[sa.Table]) -> None:

@@ -6,6 +6,7 @@ import random
 import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
@@ -57,23 +58,24 @@ class SQLStore(SQLAdditions):
 
     def create_tables(self) -> None:
         """Create the missing tables, even in a database where :meth:`setup` declines to."""
-        self._call(self._setup, False, True)
-        self._call(self._find_or_create_additions, True)
+        self._call(partial(self._setup, force=True))
+        self._call(partial(self._find_or_create_additions, force=True))
 
     def _serve(self, app: Flask) -> None:
         if isinstance(pool := self._db.pool, ServerPool):
             pool.app = weakref.ref(app)
 
     def _setup(
-        self, connection: Connection, tables_missing: bool = False, asked: bool = False
+        self, connection: Connection, tables_missing: bool = False, *, force: bool = False
     ) -> None:
         db = self._db
         db.check_version(connection)
+        db.check_schema(connection)
         tables = db.format, db.jobs, db.cells
         versions = db.versions(connection, *tables)
         base.check_format(max(versions, default=0), self)
         if not versions or (tables_missing and db.repairs_indexes):
-            if not asked and (refusal := self._refusal_to_create(connection)):
+            if not force and (refusal := self._refusal_to_create(connection)):
                 raise StoreUnavailable(refusal)
             db.create(connection, db.tables)
             base.check_format(max(db.versions(connection, *tables), default=0), self)

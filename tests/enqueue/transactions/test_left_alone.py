@@ -2,16 +2,21 @@
 
 import json
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 import sqlalchemy as sa
 from flask import current_app, g, request
+from psycopg_pool import ConnectionPool
 
-from flask_jerb import StoreUnavailable, current_job
+from flask_jerb import ConfigError, StoreUnavailable, current_job
+from flask_jerb.errors import StepMisuse
 from tests.enqueue.transactions.test_outbox import dying, rows, sign_up
 from tests.stores.sql.test_hosts import OneConnection
 from tests.support.project import Project
+from tests.support.servers import PgBouncer
 from tests.support.standby import Standby
 from tests.support.waiting import wait_until
 
@@ -172,7 +177,9 @@ def test_a_connect_listener_gets_the_app_but_nothing_of_the_request(make_shop, s
         g.tenant = "ada"
         site.note.delay(site.add("ada"))
         site.db.session.commit()
-        assert ({*seen}, teardowns) == ({("site", None)}, [])
+        assert teardowns == []
+        rows(site)  # If the store is elsewhere, this is what needs a connection of Jerb's.
+        assert {*seen} == {("site", None)}
     assert site.jerb.drain() == 1
 
 
@@ -184,22 +191,116 @@ def test_a_connect_listener_that_needs_a_request_is_named_as_the_cause(make_shop
         site.note.delay(1)
 
 
-@pytest.mark.stores("postgresql")
-def test_jobs_in_a_schema_that_a_checkout_listener_chooses_are_not_hidden(make_site, own_backend):
-    def choose_schema(connection, *event):
-        connection.execute("SET search_path = shop")
+@pytest.fixture
+def make_staging(make_site, own_backend):
+    """Makes an app whose listener for an event chooses the schema `staging`."""
+    choice = "USE staging" if own_backend.kind == "mariadb" else "SET search_path = staging"
 
-    def make(event):
-        site = make_site(SQLALCHEMY_DATABASE_URI=own_backend.url)
+    def choose(connection, *event):
+        connection.cursor().execute(choice)
+        connection.commit()
+
+    def make(event, url=own_backend.url):
+        site = make_site(SQLALCHEMY_DATABASE_URI=url)
         with site.app.app_context():
-            sa.event.listen(site.db.engine, event, choose_schema)
+            site.db.engine.dispose()
+            sa.event.listen(site.db.engine, event, choose)
+            site.db.session.execute(sa.text("CREATE TABLE IF NOT EXISTS staging.t (n int)"))
+            site.db.session.commit()
         return site
 
     with own_backend.server.connect() as connection:
-        connection.execute("CREATE SCHEMA shop")
-    job = make("connect").note.delay(1)
-    with pytest.raises(StoreUnavailable, match=r"schema 'shop'.*in a connect listener"):
-        make("checkout").jerb.get(job.id)
+        connection.cursor().execute("CREATE SCHEMA staging")
+    return make
+
+
+@pytest.mark.stores("postgresql", "mariadb")
+def test_jobs_where_a_checkout_listener_leads_are_not_hidden(make_staging, make_site, own_backend):
+    job = make_staging("connect").note.delay(1)
+    for _ in ("alone", "beside another deployment's tables"):
+        with pytest.raises(ConfigError, match=r"tables in 'staging'.*in a connect listener"):
+            make_staging("checkout").jerb.get(job.id)
+        assert make_site(SQLALCHEMY_DATABASE_URI=own_backend.url).jerb.jobs() == []
+
+
+@pytest.mark.stores("postgresql")
+def test_a_connect_listeners_schema_holds_behind_a_pooler(make_staging, make_site, own_backend):
+    class SessionPooler(PgBouncer):
+        def command(self):
+            program, settings = super().command()
+            settings.write_text(settings.read_text().replace("= transaction", "= session"))
+            return [program, settings]
+
+    production = make_site(SQLALCHEMY_DATABASE_URI=own_backend.url)
+    assert production.jerb.jobs() == []
+    with SessionPooler(own_backend.server) as pooler:
+        site = make_staging("connect", pooler.url)
+        with site.app.app_context():
+            site.db.session.execute(sa.text("INSERT INTO t VALUES (1)"))
+            site.note.delay(1)
+            site.db.session.commit()
+        assert (production.jerb.jobs(), site.jerb.drain()) == ([], 1)
+
+
+@pytest.mark.stores("postgresql", "mariadb")
+def test_an_engine_with_one_shared_connection_can_hold_the_store(make_shop):
+    site = make_shop(None, poolclass=sa.StaticPool)
+    sign_up(site, "ada")
+    assert site.jerb.drain() == 1
+
+
+@pytest.mark.stores("postgresql")
+def test_the_store_takes_no_connection_from_a_drivers_pool(make_shop, backend):
+    address = backend.url.replace("+psycopg", "")
+    with ConnectionPool(address, min_size=1, close_returns=True, open=True) as pool:
+        options = {"creator": pool.getconn, "poolclass": sa.NullPool}
+        with pytest.raises(ConfigError, match="set JERB_URL"):
+            make_shop(None, **options).note.delay(1)
+        site = make_shop(backend.url, **options)
+        with site.app.app_context():
+            site.add("never", flush=True)
+        site.pay.delay()
+        assert (site.jerb.drain(), site.names()) == (1, ["paid"])
+
+
+@pytest.mark.stores("postgresql")
+@pytest.mark.parametrize("pool", [sa.QueuePool, sa.NullPool])
+def test_no_connection_of_jerbs_outlasts_the_apps_own(make_shop, backend, pool, monkeypatch):
+    monkeypatch.setattr("flask_jerb.enqueue.transactions.own_pool.SPARE_LIFETIME", 3600)
+    name = backend.namespace
+    site = make_shop(ELSEWHERE, poolclass=pool, connect_args={"application_name": name})
+    site.pay.delay()
+    assert site.jerb.drain() == 1
+    if pool is sa.QueuePool:
+        site.engine.dispose()
+    with backend.server.connect() as connection:
+        query = "SELECT 1 FROM pg_stat_activity WHERE application_name = %s"
+        wait_until(lambda: not connection.execute(query, [name]).fetchall())
+
+
+@pytest.mark.stores("postgresql")
+@pytest.mark.parametrize("chosen_in", ["the job", "a listener"])
+def test_a_step_never_runs_without_the_tenant_that_was_chosen(make_shop, chosen_in):
+    site, choice = make_shop(None), sa.text("SET LOCAL app.tenant = 'ada'")
+
+    def tenant():
+        return site.db.session.scalar(sa.text("SHOW app.tenant"))
+
+    @site.jerb.job
+    def report():
+        if chosen_in == "the job":
+            site.db.session.execute(choice)
+        else:
+            sa.event.listen(site.db.session(), "after_begin", lambda s, t, c: c.execute(choice))
+        return [tenant(), current_job.step("one", tenant), current_job.step("two", tenant)]
+
+    job = report.delay()
+    if chosen_in == "the job":
+        with pytest.raises(StepMisuse, match="Set it inside the step"):
+            site.jerb.drain()
+    else:
+        site.jerb.drain()
+        assert job.refresh().result == ["ada"] * 3
 
 
 @pytest.mark.stores("postgresql")
@@ -234,14 +335,41 @@ def test_rows_are_delivered_and_removed_while_the_app_uses_all_its_connections(m
 
 
 @pytest.mark.stores("postgresql")
-def test_the_first_commit_does_not_wait_for_ever_behind_a_full_pooler(make_shop, backend):
+def test_the_first_commit_and_step_need_no_second_connection_from_a_pooler(make_shop, backend):
     with OneConnection(backend.server) as pooler:
         site = make_shop(ELSEWHERE, pooler.url, connect_args={"prepare_threshold": None})
-        sign_up(site, "ada")
-        wait_until(lambda: len(table_names(site, backend.namespace)) == 2, what="the outbox")
         with dying():
-            sign_up(site, "bob")
-        assert site.jerb.drain() == 2
+            sign_up(site, "ada")
+        site.pay.delay()
+        assert (site.jerb.drain(), site.names()) == (2, ["ada", "paid"])
+
+
+@pytest.mark.stores("postgresql")
+def test_a_tenants_first_commit_does_not_wait_for_ever_behind_a_full_pooler(make_shop, backend):
+    with OneConnection(backend.server) as pooler:
+        site = make_shop(ELSEWHERE, pooler.url, connect_args={"prepare_threshold": None})
+        with site.app.app_context():
+            site.db.session.execute(sa.text("SET LOCAL ROLE pg_write_all_data"))
+            site.db.session.execute(sa.text(f"INSERT INTO {site.table} VALUES (1, 'ada')"))
+            site.note.delay(1)
+            site.db.session.commit()
+        wait_until(lambda: len(table_names(site, backend.namespace)) == 2, what="the outbox")
+        assert site.jerb.drain() == 1
+
+
+@pytest.mark.stores("postgresql", "mariadb")
+def test_many_first_commits_at_once_all_use_the_outbox(make_shop):
+    site, ready = make_shop(ELSEWHERE), threading.Barrier(8)
+
+    def commit(number):
+        with site.app.app_context():
+            site.note.delay(site.add(str(number), flush=True))
+            ready.wait()
+            site.db.session.commit()
+
+    with dying(), ThreadPoolExecutor(8) as pool:
+        list(pool.map(commit, range(8)))
+    assert (len(rows(site)), site.jerb.drain()) == (8, 8)
 
 
 @pytest.mark.stores("postgresql", "psycopg2")

@@ -377,3 +377,23 @@ def test_a_deleted_sqlite_file_is_not_created_again(file_site, tmp_path):
     (tmp_path / "app.sqlite").unlink()
     state(site).outbox().flush()
     assert not (tmp_path / "app.sqlite").exists()
+
+
+def test_a_health_check_that_finds_the_file_locked_leaves_the_outbox_on(file_site, tmp_path):
+    site = file_site()
+    with closing(sqlite3.connect(tmp_path / "app.sqlite")) as writer:
+        writer.execute("BEGIN IMMEDIATE")
+        assert "no_outbox" not in reasons(site)
+    with dying():
+        sign_up(site, "ada")
+    assert site.jerb.drain() == 1
+
+
+def test_a_worker_delivers_from_a_bind_that_is_named_like_its_own_database(make_site, tmp_path):
+    (tmp_path / "web").mkdir()
+    theirs, ours = f"sqlite:///{tmp_path}/web/app.sqlite", f"sqlite:///{tmp_path}/app.sqlite"
+    with dying():
+        sign_up(make_site(SQLALCHEMY_DATABASE_URI=theirs), "ada")
+    worker = make_site(SQLALCHEMY_DATABASE_URI=ours, SQLALCHEMY_BINDS={"web": theirs})
+    state(worker).outbox().flush()
+    assert len(worker.jerb.jobs()) == 1
