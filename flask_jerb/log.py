@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-from typing import Self
 
 logger = logging.getLogger("flask_jerb")
 
@@ -19,28 +18,6 @@ class _NeverDisabled(type(logger)):  # type: ignore[misc]
 
 
 logger.__class__ = _NeverDisabled
-
-
-class DefaultLevel(int):
-    """The root logger's level for as long as the app has set none.
-
-    The class tells it from a level that the app sets later, even one with the same number.
-    """
-
-    #: The lowest level that handlers get. Records below it are only made for jobs' own logs.
-    shown: int
-
-    @classmethod
-    def of(cls, level: int, shown: int) -> Self:
-        default = cls(level)
-        default.shown = shown
-        return default
-
-
-# Python does not record whether the root logger's WARNING is its own default or the app's choice.
-# So the default is marked before the app configures logging. The number stays the same.
-if logging.root.level == logging.WARNING and not logging.root.handlers:
-    logging.root.setLevel(DefaultLevel.of(logging.WARNING, shown=logging.WARNING))
 
 
 def printable(text: str) -> str:

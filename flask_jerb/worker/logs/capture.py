@@ -20,10 +20,10 @@ from typing import Any
 
 from ...core.current import RunningJob
 from ...core.state import AppState
-from ...log import DefaultLevel, logger
+from ...log import logger
 from . import recording
 from .context import logging_job, tag_log_records
-from .handlers import app_handlers, default_level
+from .handlers import DefaultLevel, app_handlers, default_level
 
 _formatter = logging.Formatter()
 _serial_numbers = itertools.count()
@@ -36,10 +36,6 @@ def start(state: AppState) -> None:
         return
     _watch_records()
     if (level := default_level()) is not None and wanted < level:
-        if any(app_handlers(logging.root)):
-            # Flask creates this logger on first use, and adds a handler of its own if no other
-            # accepts the root's level. That must be decided by the level that the app knows of.
-            _ = state.app.logger
         logging.root.setLevel(DefaultLevel.of(wanted, shown=level.shown))
 
 

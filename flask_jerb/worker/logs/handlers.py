@@ -9,22 +9,38 @@ from __future__ import annotations
 import functools
 import logging
 from collections.abc import Iterator
-from typing import Any, TextIO
+from typing import Any, Self, TextIO
 
 from flask import Flask
 from flask.logging import default_handler
 
 from ...core.secrets import masker_for
-from ...log import DefaultLevel, logger
+from ...log import logger
 from .context import logging_job
 
 _FLASK_FORMAT = "[%(asctime)s] %(levelname)s in %(module)s: %(message)s"
 
 
+class DefaultLevel(int):
+    """A level that Jerb has given the root logger, because the app has set none.
+
+    The class tells it from a level that the app sets later, even one with the same number.
+    """
+
+    #: The lowest level that handlers get. Records below it are only made for jobs' own logs.
+    shown: int
+
+    @classmethod
+    def of(cls, level: int, shown: int) -> Self:
+        default = cls(level)
+        default.shown = shown
+        return default
+
+
 def default_level() -> DefaultLevel | None:
     """Return the root logger's level, or ``None`` if the app has chosen it.
 
-    An unmarked WARNING with no handler was most likely put back by a test, so it is no choice.
+    Python's own default is WARNING, so that counts as a choice only if the app added a handler.
     """
     root = logging.root
     if isinstance(root.level, DefaultLevel):
@@ -43,8 +59,7 @@ def set_up(app: Flask, level: str | None) -> None:
     if level or not logger.level:
         logger.setLevel(chosen)
     is_default = default_level() is not None
-    # The app's handlers on the root logger must not get more lines than they do in a view.
-    if level or (is_default and not any(app_handlers(root))):
+    if level or is_default:
         # PyMongo would log each of the store's commands, with the arguments of jobs in them.
         if not (pymongo := logging.getLogger("pymongo")).level:
             pymongo.setLevel(max(root.level, logging.INFO))

@@ -55,11 +55,10 @@ def speak():
 def test_without_a_level_only_the_apps_own_info_is_stored(stored, caplog):
     assert stored(speak) == ["own info", "library warning"]
     assert caplog.messages == ["library warning"]
-    assert logging.root.level == logging.WARNING
+    assert type(logging.root.level) is int and logging.root.level == logging.WARNING
 
 
-def test_a_root_logger_that_the_app_has_set_up_keeps_its_level(stored, add_handler, caplog):
-    caplog.set_level(logging.WARNING)
+def test_a_root_logger_that_the_app_has_set_up_keeps_its_level(stored, add_handler):
     add_handler("root")
     assert stored(speak) == ["library warning"]
 
@@ -174,39 +173,3 @@ def test_a_real_worker_follows_logging_that_is_set_up_late(project, configures):
     for job in jobs:
         expected = ["card [card]"] if configures else ["own info", "card 4242"]
         assert [line.message for line in job.logs] == expected
-
-
-@pytest.mark.parametrize(
-    ("set_up", "is_info_stored"),
-    [
-        ("logging.basicConfig(handlers=[handler])", True),
-        ("logging.basicConfig(handlers=[handler], level='WARNING')", False),
-        ("handler.setLevel('WARNING'); logging.root.addHandler(handler)", False),
-    ],
-)
-def test_a_handler_on_the_root_is_not_a_level(project, set_up, is_info_stored):
-    app = project.write(f"""
-        import logging, sys
-
-        @jerb.job
-        def work():
-            logging.getLogger("urllib3").info("library info")
-            app.logger.info("own info")
-            app.logger.warning("own warning")
-
-        # The test's own process imports this file too.
-        if "pytest" not in sys.modules:
-            handler = logging.StreamHandler()
-            {set_up}
-
-        @app.cli.command()
-        def drain():
-            jerb.drain()
-    """)
-    expected = ["own info"] * is_info_stored + ["own warning"]
-    for words in (["jerb", "worker", "--burst"], ["drain"]):
-        job = app.work.delay()
-        command = project.flask("--app", "app", *words)
-        assert command.wait() == 0
-        assert [line.message for line in job.logs] == expected
-        assert (command.output.count("own warning"), command.output.count(" info")) == (1, 0)
