@@ -144,6 +144,8 @@ class Details(Struct, omit_defaults=True):
     #: The codec's text for ``job.meta`` and for the last checkpoint.
     meta: str = ""
     checkpoint: str = ""
+    #: The parts of the arguments that the job which enqueued this one knew to be secrets.
+    secrets: list[str] = []
     progress: Amounts | None = None
     progress_message: str = ""
     #: In a failed job that has an ``on_failure`` handler, and in the handler's job: the exception.

@@ -103,6 +103,14 @@ class JobWithSecrets(JobData):
             ):
                 self.masker().learn(value, all_secret=True)
 
+    def secrets_in(self, payload: str) -> list[str]:
+        """Return this job's secrets in a call that it enqueues, where they may have any name."""
+        # A payload without quotes holds only numbers.
+        if '"' not in payload or not (masker := self.masker()).has_learned:
+            return []
+        call = Call.stored("", payload)
+        return masker.learned_in([*call.args, call.kwargs])
+
     def masker(self) -> Masker:
         if (masker := self._masker) is None:
             masker = masker_for(self.state)
@@ -240,6 +248,8 @@ def _learn_job(masker: Masker, state: AppState, job: JobData) -> None:
     record, details = job.whole_record(), job.details
     if not _has_only_harmless_numbers(masker, state, record):
         _learn_call(masker, state, Call.stored(record.name, record.payload))
+    for secret in details.secrets:
+        masker.learn(secret, all_secret=True)
     for text in (details.meta, details.checkpoint, record.result):
         if text:
             masker.learn(peek_or_note(text))

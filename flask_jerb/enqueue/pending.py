@@ -17,6 +17,7 @@ from ..core import debounce, failures, labels
 from ..core.fair import lists
 from ..core.job import JobData, running
 from ..core.registry import JobDefinition
+from ..core.secrets import JobWithSecrets
 from ..core.state import AppState
 from ..details import Details, GivenOptions, write_details
 from ..errors import ConfigError, JerbError, NotFound, StoreUnavailable
@@ -239,12 +240,16 @@ def new_job(
         _require_additions(state, "fair")
         details = details or Details()
         details.fair = key
+    caller = running.get()
+    if isinstance(caller, JobWithSecrets) and (secrets := caller.secrets_in(call.payload)):
+        details = details or Details()
+        details.secrets = secrets
     job = PendingJob(state, record, details, options, call, (args, kwargs), spec.unique_key)
     if options.debounce:
         job.details.debounce = debounce.postpone(record, options.debounce, state.clock.skipped)
     elif options.unique:
         # The plain call of a job function hides the running job, but its app context still has it.
-        job.caller = running.get() or getattr(app_context(), "jerb_job", None)
+        job.caller = caller or getattr(app_context(), "jerb_job", None)
     if offset is not None:
         job.guess = offset, at
     if spec.session is not None and (transactions := state.transactions(always=True)):

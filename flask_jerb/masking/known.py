@@ -44,6 +44,9 @@ class KnownSecrets:
                 self._ending_lengths.add(len(ending))
                 self._spellings[spelling] = None
 
+    def __bool__(self) -> bool:
+        return bool(self._spellings)
+
     def __contains__(self, text: str) -> bool:
         return text in self._spellings
 

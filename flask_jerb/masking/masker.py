@@ -84,6 +84,19 @@ class Masker:
             if isinstance(secret, str | bytes) and len(secret) >= (12 if secret.isalpha() else 8):
                 self._learned.add(secret)
 
+    @property
+    def has_learned(self) -> bool:
+        return bool(self._learned)
+
+    def learned_in(self, value: Any) -> list[str]:
+        """Return the learned secrets that a value holds where no name marks them."""
+        found = {
+            text[start:end]
+            for text in self.texts(value)
+            for start, end in self._learned.find(text, cut_at_end=False)
+        }
+        return sorted(secret for secret in found if len(secret) >= _MIN_FOUND)
+
     def text(self, text: str, *, cut_at_end: bool = False) -> str:
         """Mask a text. ``cut_at_end`` says that it may stop in the middle of a secret."""
         return self._mask(text, find_secrets(text, self._names), cut_at_end)

@@ -165,6 +165,29 @@ def test_a_parents_secret_is_masked_in_progress(jerb, shown):
 
 
 @sqlite_only
+@pytest.mark.parametrize("secret", [SECRET, 'zq1"zq2\\é'])
+def test_a_job_knows_the_secrets_that_its_caller_has_passed_on(jerb, shown, secret):
+    @jerb.job(retries=0)
+    def fetch(request):
+        quote_everywhere(request["path"].removeprefix("/v1/"))
+
+    @jerb.job
+    def forward(path):
+        return fetch.delay({"path": path}).id
+
+    @jerb.job
+    def work():
+        token = current_job.step("access_token", lambda: secret)
+        return current_job.step("forward", forward.delay, f"/v1/{token}").id
+
+    job = work.delay()
+    jerb.drain(raise_errors=False)
+    grandchild = jerb.get(jerb.get(job.refresh().result).result)
+    assert_stored_masked(grandchild)
+    assert "zq" not in shown(grandchild)
+
+
+@sqlite_only
 def test_a_failure_handler_knows_the_secrets_of_its_job(jerb, caplog):
     @jerb.job(retries=0)
     def work(password):
