@@ -80,7 +80,7 @@ def test_a_line_is_stored_once_as_a_handlers_filter_left_it(stored, add_handler,
     assert stored(lambda: log.log(level, "card %d", 4242)) == ["card [card]"]
 
 
-@pytest.mark.skipif(sys.version_info < (3, 12), reason="A filter cannot return a record.")
+@pytest.mark.only_if(sys.version_info >= (3, 12), reason="Older filters cannot return a record.")
 def test_a_filter_may_redact_a_copy(stored, add_handler):
     add_handler("billing", lambda record: redact(copy.copy(record)))
     add_handler("billing")
