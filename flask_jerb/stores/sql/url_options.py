@@ -15,7 +15,7 @@ from importlib import import_module
 from typing import Any, Final
 
 from ...errors import ConfigError
-from ...log import quote
+from ...log import logger, quote
 
 Options = dict[str, Any]
 
@@ -98,7 +98,7 @@ def _values(value: object) -> list[str]:
 
 def _take_switch(options: Options, name: str) -> bool:
     values = set(_values(options.pop(name)))
-    if values <= {"true", "1", "yes", "on"}:
+    if values <= {"true", "1", "yes", "on", "required"}:
         return True
     if values <= {"false", "0", "no", "off", "none"}:
         return False
@@ -147,15 +147,26 @@ def _for_libpq(options: Options, driver: str) -> Options:
 
 def _libpq_tls(options: Options) -> None:
     """Rewrite the TLS options as libpq's ``sslmode`` and ``sslrootcert``."""
-    # In a URL, libpq reads ssl=true as sslmode=require. The bool is asyncpg's, and does verify.
-    if options.get("ssl") is not True and set(_values(options.get("ssl"))) == {"true"}:
+    # In libpq's own verifying modes, the authority is by default ~/.postgresql/root.crt.
+    has_authority = "sslrootcert" in options or any(
+        mode in ("verify-ca", "verify-full") for mode in _values(options.get("sslmode"))
+    )
+    # To libpq, ssl=true in a URL only requires TLS. To other clients it also asks for verification,
+    # as does asyncpg's argument ssl=True. So a URL verifies if it has an authority to verify with.
+    is_unclear = options.get("ssl") is not True and set(_values(options.get("ssl"))) == {"true"}
+    if is_unclear and not has_authority:
         options["ssl"] = "require"
-    in_own_words = "verify-full" in _values(options.get("sslmode"))
     if mode := _take_mode(options):
         options["sslmode"] = mode
         # Other clients verify against the system's authorities, and libpq does so only if told.
-        if mode == "verify-full" and not in_own_words:
-            options.setdefault("sslrootcert", "system")
+        if mode == "verify-full" and not has_authority:
+            options["sslrootcert"] = "system"
+        if mode == "require" and is_unclear:
+            logger.warning(
+                "With ssl=true, the job store's connection is encrypted, but its server is not"
+                " verified. To verify it, add sslrootcert=system or sslrootcert=FILE to the URL."
+                " Otherwise, write sslmode=require in place of ssl=true."
+            )
     if options.get("sslrootcert") == "system":
         # Anyone can get a certificate from a public authority, so the name must be checked too.
         options["sslmode"] = "verify-full"

@@ -205,6 +205,26 @@ def test_the_postgresql_urls_of_hosts():
         assert connects(f"postgresql+pg8000://postgres@/postgres?unix_sock={socket}")
 
 
+@pytest.mark.stores("postgresql")
+@pytest.mark.usefixtures("store_kind")
+def test_ssl_true_verifies_with_an_authority_and_warns_without_one(monkeypatch, caplog):
+    server, certificate = postgres_with_tls()
+
+    def check_name_is_verified(query):
+        assert connects(f"{server.url}?{query}")
+        assert not connects(f"{server.url.replace(HOST, 'localhost')}?hostaddr={HOST}&{query}")
+
+    with server:
+        check_name_is_verified(f"ssl=true&sslrootcert={certificate}")
+        check_name_is_verified(f"ssl=true&sslmode=require&sslrootcert={certificate}")
+        assert connects(f"{server.url}?sslmode=require")
+        assert "not verified" not in caplog.text
+        assert connects(f"{server.url}?ssl=true")
+        assert caplog.text.count("not verified") == 1
+        monkeypatch.setenv("PGSSLROOTCERT", str(certificate))
+        check_name_is_verified("ssl=true&sslmode=verify-ca")
+
+
 @pytest.mark.stores("postgresql", "psycopg2")
 def test_the_systems_authorities_verify_certificate_and_name(store_kind, monkeypatch, tmp_path):
     server, certificate = postgres_with_tls()
@@ -253,6 +273,7 @@ def test_the_mysql_urls_of_hosts_and_statement_based_logs():
             f"useSSL=true&verifyServerCertificate=true&ssl-ca={certificate}",
             f"ssl-mode=VERIFY_IDENTITY&ssl-ca={certificate}",
             f"ssl_ca={certificate}&ssl_verify_cert=true&ssl_verify_identity=true",
+            f"ssl_ca={certificate}&ssl_verify_cert=required",
         ):
             assert connects(f"{url}?{query}"), query
         for query in (
