@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
+import traceback
 
 import click
 
@@ -10,8 +12,12 @@ import click
 def command_error() -> BaseException | None:
     """Return the error of the command whose context Click is closing now, if there is one.
 
-    Before 8.3, Click does not pass that error to the app context that it closes.
+    Before 8.3, Click does not pass that error to the app context that it closes. And from 8.2 on,
+    ``ctx.exit(code)`` closes the context first, and raises ``Exit`` only afterwards.
     """
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_code is click.Context.exit.__code__:
+            return click.exceptions.Exit(frame.f_locals["code"])
     error = sys.exception()
     if error is None or error.__traceback__ is None:
         return None

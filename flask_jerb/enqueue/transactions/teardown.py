@@ -70,7 +70,7 @@ def remember(jobs: Sequence[PendingJob]) -> None:
 
 
 def end_context(state: AppState, error: BaseException | None) -> None:
-    if waiting := by_context.pop(app_context(), None):
+    if (waiting := by_context.pop(app_context(), None)) and waiting.still_waiting():
         _end(state, waiting, command_error() if error is None else error)
 
 

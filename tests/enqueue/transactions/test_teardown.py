@@ -109,6 +109,18 @@ def test_a_command_that_raises_drops_its_jobs_on_any_click(test_site, context_cl
     assert [job.status for job in test_site.jerb.jobs()] == ["failed"] * failed
 
 
+@pytest.mark.parametrize(("code", "error", "failed"), [(3, SystemExit, 0), (0, NeverCommitted, 1)])
+def test_a_command_that_calls_exit_is_judged_by_its_code(test_site, code, error, failed):
+    @test_site.app.cli.command()
+    def load():
+        test_site.note.delay(test_site.add("ada"))
+        click.get_current_context().exit(code)
+
+    result = test_site.app.test_cli_runner().invoke(args=["load"])
+    assert isinstance(result.exception, error)
+    assert [job.status for job in test_site.jerb.jobs()] == ["failed"] * failed
+
+
 def test_an_error_that_the_app_is_handling_drops_no_jobs(test_site):
     @test_site.app.cli.command()
     def load():
