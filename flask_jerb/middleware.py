@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,7 +12,7 @@ from flask import Flask
 from . import signals
 from .core.job import Job, data_of
 from .core.methods import refuse_method
-from .core.redefinition import calling_place, origin
+from .core.redefinition import Registration
 from .core.registry import Registry
 from .errors import ConfigError
 
@@ -25,8 +24,8 @@ class Middlewares:
 
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
-        #: How often each middleware was added at each place, for each app.
-        self._added: Counter[tuple[object, int]] = Counter()
+        #: The latest version of each middleware, by its key.
+        self._added: dict[object, Registration] = {}
 
     def add(self, function: Middleware) -> None:
         if not inspect.isgeneratorfunction(function):
@@ -51,9 +50,7 @@ class Middlewares:
 
     def _key(self, function: Middleware) -> object:
         """Return a key that is the same in each call of an app factory, so as to wrap jobs once."""
-        # One function may make several middlewares, which differ only in what they close over.
-        is_plain = inspect.isfunction(function) and "<locals>" not in function.__qualname__
-        what = (self._registry.prefix, origin(function), "" if is_plain else calling_place())
-        counted = (what, self._registry.app_count)
-        self._added[counted] += 1
-        return what, self._added[counted]
+        new = Registration(function, self._registry.app_count)
+        key = next((key for key, old in self._added.items() if new.succeeds(old)), object())
+        self._added[key] = new
+        return key

@@ -49,7 +49,7 @@ class Shop:
 
         self.jobs.register_type(Money, lambda money: None, lambda _: Money(tenant))
         for part in ("sales", "stock"):
-            self.jobs.every(60, args=[f"{tenant} {part}"])(self.report)
+            self.jobs.every(60, args=[f"{tenant} {part}"], schedule_name=part)(self.report)
         self.jobs.cron("@hourly", args=[Money()], schedule_name="fee", meta={"of": tenant})(
             self.pay
         )
@@ -69,8 +69,8 @@ class Shop:
             assert self.schedules() | {"fee": ()} == {
                 "fee": (),
                 "report": ("all",),
-                "report:2": (f"{app.name} sales",),
-                "report:3": (f"{app.name} stock",),
+                "sales": (f"{app.name} sales",),
+                "stock": (f"{app.name} stock",),
             }
 
 
@@ -155,20 +155,77 @@ def test_an_app_that_is_set_up_again_gets_what_was_declared_again_for_it(shop):
     shop.check_has_its_own(app)
 
 
+def labelled(label):
+    def middleware(job):
+        g.setdefault("labels", []).append(label)
+        yield
+
+    return middleware
+
+
 def test_middleware_from_one_function_may_be_added_before_and_after_init_app():
     jerb, app = Jerb(), new_app("site")
-
-    def labelled(label):
-        def middleware(job):
-            g.setdefault("labels", []).append(label)
-            yield
-
-        return middleware
-
     jerb.middleware(labelled("before"))
     jerb.init_app(app)
     jerb.middleware(labelled("after"))
     assert jerb.job(name="labels")(lambda: g.labels).delay().wait(1) == ["before", "after"]
+
+
+def test_the_same_middleware_from_two_factories_wraps_jobs_once():
+    jerb = Jerb()
+    labels = jerb.job(name="labels")(lambda: g.labels)
+
+    def create_site():
+        jerb.init_app(app := new_app("site"))
+        jerb.middleware(labelled("timing"))
+        return app
+
+    def create_admin():
+        jerb.init_app(app := new_app("admin"))
+        jerb.middleware(labelled("timing"))
+        return app
+
+    for app in [create_site(), create_admin(), create_site()]:
+        with app.app_context():
+            assert labels.delay().wait(1) == ["timing"]
+
+
+def test_a_helper_may_add_schedules_before_and_after_init_app():
+    jerb = Jerb()
+    sync = jerb.job(name="sync")(lambda region: None)
+
+    def sync_hourly(region):
+        jerb.cron("@hourly", args=[region])(sync)
+
+    def create_app():
+        sync_hourly("eu")
+        jerb.init_app(app := new_app("site"))
+        sync_hourly("us")
+        return app
+
+    apps = []
+    for _ in range(3):
+        apps.append(create_app())
+        for app in apps:
+            with app.app_context():
+                found = {info.name: info.args for info in jerb.schedules()}
+            assert found == {"sync": ("eu",), "sync:2": ("us",)}
+
+
+def test_each_app_has_its_own_version_of_schedules_without_names():
+    jerb = Jerb()
+    sync = jerb.job(name="sync")(lambda tenant, part: None)
+
+    def create_app(tenant):
+        jerb.init_app(app := new_app(tenant))
+        for part in ("sales", "stock"):
+            jerb.every(60, args=[tenant, part])(sync)
+        return app
+
+    for app in [create_app(tenant) for tenant in ("acme", "globex", "initech")]:
+        with app.app_context():
+            found = {info.name: info.args for info in jerb.schedules()}
+        assert found == {"sync": (app.name, "sales"), "sync:2": (app.name, "stock")}
 
 
 def test_an_app_never_has_a_schedule_twice():

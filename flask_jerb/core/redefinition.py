@@ -40,7 +40,7 @@ def calling_place() -> str:
 
 
 class Registration:
-    """Where a function was made a job, and what it closed over at that moment.
+    """Where a function was declared as a job or as middleware, and what it closed over at that moment.
 
     :param app_count: How many apps have been given the registry's jobs so far.
     """
@@ -53,6 +53,14 @@ class Registration:
     def repeats(self, earlier: Registration) -> bool:
         """Whether this is the very same function, with no new app in between."""
         return self._function is earlier._function and self.app_count == earlier.app_count
+
+    def succeeds(self, earlier: Registration) -> bool:
+        """Whether this is a new version of the earlier function, declared for a later app."""
+        return (
+            self.app_count > earlier.app_count
+            and origin(self._function) == origin(earlier._function)
+            and not self.conflicts_with(earlier)
+        )
 
     def conflicts_with(self, earlier: Registration) -> bool:
         """Whether the two functions share their code, but are different jobs."""

@@ -205,8 +205,7 @@ def _choose_name(
     job = new.setting.job
     own = {name: old for name, old in known.items() if old.setting.job == job}
     equal = [name for name, old in own.items() if old.setting == new.setting]
-    # A line that runs again for another app declares a new version of its schedule. If it is in a
-    # loop it has several, and replacing an equal one first keeps the app from having that twice.
+    # A line that runs again for another app declares a new version of its schedule.
     repeated = [
         name
         for name, old in own.items()
@@ -214,7 +213,10 @@ def _choose_name(
     ]
     if given:
         name = given
-    elif repeated:
+    # But a line that also ran before the first app may be in a helper, which one app calls before
+    # and after `init_app`. Its schedules are all kept, since replacing one would silently lose it.
+    elif repeated and all(own[name].app_count for name in repeated):
+        # A line in a loop has several. Replace an equal one first, so as not to have that twice.
         name = next((name for name in repeated if name in equal), repeated[0])
     elif equal:
         return None
