@@ -40,7 +40,7 @@ def calling_place() -> str:
 
 
 class Registration:
-    """Where a function was declared as a job or as middleware, and what it closed over at that moment.
+    """Where a job or middleware was declared, and what it closed over at that moment.
 
     :param app_count: How many apps have been given the registry's jobs so far.
     """

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cache, partialmethod
 from typing import Any, NamedTuple
@@ -49,6 +49,8 @@ class JobDefinition:
     decorated: Any = None
     #: If this job calls another job's ``on_failure`` handler, that function.
     handler: Callable[..., Any] | None = None
+    #: The namespace of the class in whose body the function was decorated. See ``methods``.
+    class_body: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
 
 class DeclaredSchedule(NamedTuple):
@@ -90,9 +92,9 @@ class Registry:
         self._latest_app: Registry | None = None
         #: How many apps have included this registry. It differs in each call of an app factory.
         self.app_count = 0
-        # The keys and places of what was declared before the first app, and the versions of those
-        # that the latest app began with. See `declare`.
+        # The key, and the file and line, of everything that was declared before the first app.
         self._early: set[tuple[Hashable, str]] = set()
+        # The latest app's own versions of those, if they were declared again. See `declare`.
         self._originals: dict[Hashable, Declaration] = {}
 
     def add_app(self, app: Registry) -> None:
@@ -109,7 +111,7 @@ class Registry:
     def declare(self, key: Hashable, declaration: Declaration) -> None:
         """Give a declaration to the latest app, to later ones, and to any that has no version yet.
 
-        :param key: Is equal for all versions of a declaration.
+        :param key: Identifies what is declared. A new version has the same key as the old one.
         """
         self.receive({key: declaration})
         latest = self._latest_app
@@ -183,7 +185,8 @@ class Registry:
             if old and old.app_count == new.app_count and new.conflicts_with(old):
                 raise _set_twice(name, old.place, new.place)
             self._registrations[name] = new
-        # With the origin in the key, an earlier app still refuses a name that another job has.
+        # A different function with the same name gets another key. It therefore reaches every app,
+        # and each of them can refuse the clash.
         key = ("job", name, origin(handler or definition.function))
         self.declare(key, lambda registry: registry._put(definition))
 

@@ -27,7 +27,7 @@ from werkzeug.local import LocalProxy
 from ..config.options import CallOptions
 from ..config.parsing import read_datetime
 from ..core.job import Job, JobData, JobOrBatch, data_of, running
-from ..core.methods import binding_class, refusal, refuse_method
+from ..core.methods import class_body, refusal, refuse_method
 from ..core.registry import JobDefinition, Registry
 from ..core.state import Apps, NoApp
 from ..errors import ConfigError, NotFound, to_seconds
@@ -160,12 +160,10 @@ class JobFunction(Enqueueable[P, R]):
         functools.update_wrapper(self, definition.function, updated=())
         super().__init__(apps, CallSpec(definition))
         self._registry = registry
-        #: The class in whose body the function was decorated, unless it was a static method.
-        self._binding_class: str | None = None
 
     def __set_name__(self, owner: type, name: str) -> None:
         # Python does not call this for a job that `@staticmethod` has wrapped.
-        if owner.__qualname__ == self._binding_class:
+        if owner.__qualname__ == self._spec.definition.class_body.get("__qualname__"):
             raise refusal(f"{owner.__qualname__}.{name}", "a job")
 
     def on_failure(self, handler: H, /) -> H:
@@ -275,15 +273,15 @@ def register(
 ) -> JobFunction[P, R]:
     """Do the work of ``@jerb.job``."""
     refuse_method(function, "a job")
-    owner = binding_class(function)
+    body = class_body(function)
     if isinstance(function, staticmethod):
         function = function.__func__
     elif isinstance(function, JobFunction):
-        owner = function._binding_class
+        body = spec_of(function).definition.class_body
     if isinstance(function, JobFunction):
         function = spec_of(function).definition.function
     definition = functions._registry.define(function, **options)
     kind = AsyncJobFunction if inspect.iscoroutinefunction(function) else JobFunction
     job: JobFunction[P, R] = kind(functions._apps, functions._registry, definition)
-    definition.decorated, job._binding_class = job, owner
+    definition.decorated, definition.class_body = job, body
     return job

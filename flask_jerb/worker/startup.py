@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 from collections.abc import Sequence
 from difflib import get_close_matches
@@ -12,6 +13,7 @@ from ..compat.sqlalchemy import max_overflow
 from ..config.parsing import nearest, read_int, read_list, read_name
 from ..config.settings import Settings
 from ..core.fleet import PoolInfo
+from ..core.methods import refuse_class_method
 from ..core.registry import check_secret_parameters
 from ..core.state import AppState
 from ..errors import ConfigError, JerbError, StoreUnavailable
@@ -33,8 +35,10 @@ def check_platform() -> None:
 
 
 def load_jobs(state: AppState) -> None:
-    """Import ``JERB_IMPORTS``, and refuse settings that name an unknown job or parameter."""
+    """Import ``JERB_IMPORTS``, and refuse class methods and settings that fit no job."""
     state.import_jobs()
+    for definition in list(state.registry.by_name.values()):
+        refuse_class_method(definition.function, definition.class_body)
     for name in state.settings.jobs:
         if name not in state.registry.by_name:
             if name in state.registry.remote_names:
@@ -52,6 +56,9 @@ def load_jobs(state: AppState) -> None:
 def check(state: AppState) -> None:
     """Load the jobs, and raise ``ConfigError`` if a worker cannot run with these settings."""
     load_jobs(state)
+    # Importing croniter runs a subprocess, which gevent allows only in the main thread. So it must
+    # not be left to a job, which may build its first `Cron` in gevent's thread pool.
+    importlib.import_module("croniter")
     scheduler.check(state)
     if not state.unopened_store.shared:
         raise ConfigError(

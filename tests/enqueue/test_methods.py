@@ -60,6 +60,17 @@ def test_a_class_method_is_refused(jerb, decorator):
             def send(cls, to="", text=""): ...
 
 
+@pytest.mark.parametrize("decorator", sorted(DECORATORS.keys() - {"collection"}))
+def test_a_class_method_never_runs_whatever_its_first_parameter_is_called(jerb, decorator):
+    class Texts:
+        @classmethod
+        @DECORATORS[decorator](jerb)
+        def send(klass, to="", text=""): ...  # noqa: N804
+
+    with refused("Texts.send cannot be a job"):
+        jerb.drain()
+
+
 @pytest.mark.parametrize("kind", [classmethod, property, functools.partialmethod])
 @pytest.mark.parametrize("decorator", ["job", "collection", "cron"])
 def test_what_only_a_class_can_call_is_refused(jerb, decorator, kind):
@@ -111,7 +122,9 @@ def test_static_methods_are_jobs_with_the_decorators_in_either_order(jerb):
         async def below(to, text):
             return [to, text]
 
-        assert not [name for name in locals() if "jerb_" in name]
+        @classmethod
+        def not_a_job(cls):
+            return super().__repr__
 
     class Other:
         borrowed = Texts.above

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from contextlib import closing
 from datetime import UTC, datetime, timedelta, timezone
 from zoneinfo import ZoneInfo
 
@@ -7,6 +8,7 @@ import pytest
 
 from flask_jerb.errors import ConfigError
 from flask_jerb.schedules.cron import Cron
+from tests.support.project import Project
 
 FRIDAY = "2027-01-01 12:00"
 
@@ -194,6 +196,19 @@ print("croniter" in sys.modules)
 """
     printed = subprocess.check_output([sys.executable, "-c", program, tmp_path], text=True)
     assert printed.split() == ["False", "True"]
+
+
+def test_a_job_may_build_the_first_cron_in_a_native_thread(tmp_path):
+    source = """
+    @jerb.job(retries=0)
+    def describe():
+        import gevent
+        return gevent.get_hub().threadpool.apply(lambda: Cron("0 9 * * *").describe())
+    """
+    with closing(Project(tmp_path, {})) as project:
+        job = project.write(source).describe.delay()
+        project.burst()
+        assert job.wait(0) == "At 09:00"
 
 
 def test_rare_dates_are_found():
