@@ -2,7 +2,8 @@
 
 A job that computes for long, or hangs in C code, keeps its process from writing the outcomes of
 jobs that finished earlier. The supervisor then writes those outcomes, so that the finished jobs do
-not run again if the process has to be killed.
+not run again if the process has to be killed. The store takes no log lines once a job has its
+outcome, so each outcome comes with the lines that are not yet stored.
 
 A journal is a shared file with several sections. The worker process writes the first section, and
 each running isolated job has another. A section holds lines of JSON, followed by zeros.
@@ -11,12 +12,15 @@ each running isolated job has another. A section holds lines of JSON, followed b
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import msgspec
 
 from ...records import Change
+from ...stores import Entry
 from ..attempt import Attempt
+from ..logs import recording
 from . import shared_memory
 
 #: The most isolated jobs of one worker process, including those that wait for another job.
@@ -26,8 +30,20 @@ _SPACING = 1 << 34
 _CHUNK = 1 << 16
 _encode = msgspec.json.Encoder().encode
 
+
+class Outcome(NamedTuple):
+    change: Change
+    log: Sequence[Entry]
+
+
+class _Log(msgspec.Struct):
+    """The field that a line has besides those of its change, if the job has unwritten log lines."""
+
+    log: list[Entry] = []
+
+
 #: Outcomes, keyed by job id and claim token.
-Outcomes = dict[tuple[str, str], Change]
+Outcomes = Mapping[tuple[str, str], Outcome]
 
 
 class Journal:
@@ -40,7 +56,10 @@ class Journal:
         self._allocate(_CHUNK)
 
     def add(self, attempt: Attempt) -> None:
-        line = self._unwritten[attempt] = _encode(attempt.outcome) + b"\n"
+        fields: object = attempt.outcome
+        if log := recording.unwritten_lines(attempt.job):
+            fields = msgspec.to_builtins(fields) | {"log": log}
+        line = self._unwritten[attempt] = _encode(fields) + b"\n"
         try:
             self._memory.write(line)
         except ValueError:  # The section is full.
@@ -83,7 +102,8 @@ def read(descriptor: int) -> Outcomes:
         if text == _read_section(descriptor, section):
             for line in text.split(b"\n")[:-1]:
                 change = msgspec.json.decode(line, type=Change)
-                found[change.id, change.claim] = change
+                log = msgspec.json.decode(line, type=_Log).log
+                found[change.id, change.claim] = Outcome(change, log)
     return found
 
 

@@ -108,6 +108,18 @@ def write_last_lines(state: AppState, jobs: Iterable[RunningJob]) -> None:
             _logs.pop(job, None)
 
 
+def unwritten_lines(job: RunningJob) -> Sequence[Entry]:
+    return log.unwritten() if _logs and (log := _logs.get(job)) else ()
+
+
+def write_for_other_process(state: AppState, lines: Sequence[Entry], token: str) -> None:
+    """Like :func:`write_last_lines`, for the unwritten lines of one run in another process."""
+    with _giving_up_on_errors(1):
+        if lines and state.store.missing_additions() is None:
+            state.store.append_entries(lines, {lines[0].job: token})
+            job_logs.trim(state.store, lines[0].job, token)
+
+
 @contextlib.contextmanager
 def writing_regularly(state: AppState) -> Iterator[None]:
     """Write the lines of running jobs from a background thread."""
@@ -141,17 +153,23 @@ def _write(
     for chunk in chunks(list(newest.values()), _JOBS_PER_WRITE):
         revisions = {log: log.revision for _, log in chunk}
         unwritten = {log: entries for _, log in chunk if (entries := log.unwritten())}
-        try:
+        with _giving_up_on_errors(len(chunk)):
             if state.store.missing_additions() is None:
                 _store(state, chunk, unwritten, ended=ended)
-        except Exception as error:
-            if is_outage(error):
-                raise
-            # The lines are given up, because they must not hold up the jobs' outcomes.
-            logger.exception("The log lines of %d jobs could not be stored", len(chunk))
         for log, entries in unwritten.items():
             if log.revision == revisions[log]:
                 log.written_number = max(log.written_number, entries[-1].number)
+
+
+@contextlib.contextmanager
+def _giving_up_on_errors(job_count: int) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if is_outage(error):
+            raise
+        # The lines are given up, because they must not hold up the jobs' outcomes.
+        logger.exception("The log lines of %d jobs could not be stored", job_count)
 
 
 def _store(

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import operator
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import Context
 from functools import partial
+from types import MappingProxyType
 from typing import NamedTuple
 
 from ...core import outcomes
@@ -24,7 +25,9 @@ from ...stores.helpers import load, load_each, pages, write
 from ...workflows import failure_handlers
 from .. import reporting
 from ..attempt import Attempt, DeadlineObserver
+from ..children.journal import Outcome, Outcomes
 from ..followups import FollowUps
+from ..logs import recording
 from ..progress import DirectWriter
 from ..stopping import StopReason
 
@@ -41,7 +44,7 @@ class ProcessExit(NamedTuple):
     #: The ids of the jobs that ran past their timeouts, for which the process was killed.
     overdue: Sequence[str] = ()
     #: The outcomes in the process's journal, keyed by job id and claim token.
-    outcomes: Mapping[tuple[str, str], Change] = {}
+    outcomes: Outcomes = MappingProxyType({})
     #: Outcomes that the supervisor wrote for the process, and that are not yet logged or signalled.
     unreported: Sequence[tuple[Record, Change]] = ()
 
@@ -72,8 +75,8 @@ def recover_after_exit(
     others_to_blame = bool(ended.crash) and not all(map(_is_suspect, jobs))
 
     def decide(record: Record) -> RecoveredOutcome:
-        if change := ended.outcomes.get((record.id, record.token)):
-            return _finished(state, record, change)
+        if outcome := ended.outcomes.get((record.id, record.token)):
+            return _finished(state, record, _complete_log(state, outcome))
         if record.id in ended.overdue:
             return timed_out(state, record)
         if ended.crash and not (others_to_blame and _is_suspect(record)):
@@ -100,13 +103,13 @@ def held_by(state: AppState, worker_id: str, among: Sequence[str] | None = None)
 
 
 def write_outcomes(
-    state: AppState, ids: Sequence[str], journal: Mapping[tuple[str, str], Change]
+    state: AppState, ids: Sequence[str], journal: Outcomes
 ) -> list[tuple[Record, Change]]:
     """Write these jobs' outcomes for a blocked process, and return those that were accepted."""
     accepted = []
     for page in load(state.store, ids):
         records = [r for r in page if (r.id, r.token) in journal]
-        pairs = [(record, journal[record.id, record.token]) for record in records]
+        pairs = [(r, _complete_log(state, journal[r.id, r.token])) for r in records]
         refused = write(state.store, [change for _, change in pairs])
         accepted += [(record, change) for record, change in pairs if record.id not in refused]
     return accepted
@@ -188,6 +191,12 @@ def timed_out(state: AppState, record: Record) -> RecoveredOutcome:
     change = outcomes.raised(attempt.record, attempt.job.details, attempt.options, error, now)
     failure_handlers.mark(state, record, change)
     return RecoveredOutcome(change, partial(_report, attempt, change, error))
+
+
+def _complete_log(state: AppState, outcome: Outcome) -> Change:
+    """Write a finished job's last log lines, and return the change that may be written now."""
+    recording.write_for_other_process(state, outcome.log, outcome.change.claim)
+    return outcome.change
 
 
 def _finished(state: AppState, record: Record, change: Change) -> RecoveredOutcome:

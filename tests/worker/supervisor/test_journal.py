@@ -65,6 +65,28 @@ def test_outcomes_are_written_during_a_block_and_reported_once(project, how):
 
 
 @on_sqlite
+@pytest.mark.parametrize("neighbour", ["blocks", "crashes"])
+def test_a_finished_job_keeps_its_log_whatever_the_next_job_does(project, neighbour):
+    source = """
+@jerb.job
+def talks():
+    for n in range(600):
+        app.logger.warning("line %d", n)
+
+@jerb.job(retries=0)
+def crashes(how):
+    os._exit(1)
+"""
+    app = write(project, BLOCKER + source)
+    job = app.talks.delay()
+    getattr(app, neighbour).delay("in Python")
+    project.worker()
+    job.wait(60)
+    lines = [line.message for line in job.refresh().logs]
+    assert (len(lines), lines[:1], lines[-1:]) == (501, ["line 0"], ["line 599"])
+
+
+@on_sqlite
 def test_an_isolated_job_finishes_while_its_worker_process_is_blocked(project):
     app = write(project, BLOCKER)
     isolated = app.hold.using(isolated=True).delay("a")
@@ -134,7 +156,8 @@ def test_a_journal_keeps_every_unwritten_outcome_and_stays_small():
         __hash__ = object.__hash__
 
     def finished(id, result="r"):
-        return Finished(outcome=Change(id, RUNNING, "claim", SUCCEEDED, 1.0, result))
+        change = Change(id, RUNNING, "claim", SUCCEEDED, 1.0, result)
+        return Finished(job=Finished(), outcome=change)
 
     descriptor = shared_memory.create()
     try:
@@ -151,7 +174,7 @@ def test_a_journal_keeps_every_unwritten_outcome_and_stays_small():
         found = journal.read(descriptor)
     finally:
         os.close(descriptor)
-    assert [found[a.outcome.id, "claim"] for a in waiting] == [a.outcome for a in waiting]
+    assert [found[a.outcome.id, "claim"].change for a in waiting] == [a.outcome for a in waiting]
 
 
 @on_sqlite
