@@ -172,6 +172,8 @@ def _merge_records(state: AppState, refused: Mapping[str, tuple[Record, str]], n
     for part in split_by_size(state.store, [id for id in calls if id not in debounced]):
         survivors += _merge_calls(state, {id: calls[id] for id in part})
     changes = [outcomes.merged(call, id, now) for id in survivors for call in calls[id]]
+    # If another process has meanwhile found the call a different job, both jobs keep its tags. This
+    # survivor has taken the call in too, and another call may have given it the same tag.
     their_labels = labels.read(state.store, [change.id for change in changes])
     labels.copy_to_survivors(state.store, their_labels, survivor_of)
     not_merged = write(state.store, changes)

@@ -27,6 +27,8 @@ class Call:
     id: str
     #: How many runs had started before the call began to be stored.
     runs_before: int = 0
+    #: Whether the call was stored as held, so that several processes may merge it at once.
+    held: bool = False
 
 
 class Machine(RuleBasedStateMachine):
@@ -61,7 +63,7 @@ class Machine(RuleBasedStateMachine):
     def call_in_a_transaction(self, key):
         state = self.world.app.extensions["jerb"]
         job = new_job(state, spec_of(self.function(key)), (len(self.calls),), {})
-        self.calls.append(Call(len(self.calls), key, job.id))
+        self.calls.append(Call(len(self.calls), key, job.id, held=True))
         self.unsent.append((self.calls[-1], job))
 
     @precondition(lambda self: self.unsent)
@@ -99,7 +101,9 @@ class Machine(RuleBasedStateMachine):
             self.upkeep(None)
         for call in self.calls:
             job = self.jerb.get(call.id)
-            assert self.jerb.jobs(tag=f"call:{call.number}") == [job]
+            tagged = self.jerb.jobs(tag=f"call:{call.number}")
+            assert job in tagged and (call.held or tagged == [job])
+            assert {self.calls[other.args[0]].key for other in tagged} == {call.key}
             (number,) = [number for id, number in self.runs[call.runs_before :] if id == job.id]
             assert number >= call.number and self.calls[number].key == call.key
 

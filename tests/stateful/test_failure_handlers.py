@@ -8,11 +8,11 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 
-from flask_jerb import Jerb, Store
+from flask_jerb import Jerb
 from tests.support.project import close_app
 
 from .internals import Internals
-from .world import Task, World, pausable
+from .world import Task, World, make_pausable
 
 
 class FailingApp(World):
@@ -25,8 +25,7 @@ class FailingApp(World):
         self.time, self.handled = self.jerb.store.now(), []
         self.internals = Internals(self.app, monkeypatch, self.now)
         self.store = self.jerb.store
-        for name in Store.__abstractmethods__:
-            monkeypatch.setattr(self.store, name, pausable(getattr(self.store, name)))
+        make_pausable(self.store, monkeypatch)
         self.doomed = self.jerb.job(name="doomed", retries=0)(lambda: 1 / 0)
         self.doomed.on_failure(lambda job, error: self.handled.append((job.id, type(error))))
 

@@ -46,13 +46,20 @@ class Task(greenlet):
             self.calls_left -= 1
 
 
-def pausable(method):
-    def call(*args, **kwargs):
-        if isinstance(task := getcurrent(), Task):
-            task.before_store_call()
-        return method(*args, **kwargs)
+def make_pausable(store, monkeypatch):
+    """Let a task pause before any call to the store, including those of optional features."""
 
-    return call
+    def pausable(method):
+        def call(*args, **kwargs):
+            if isinstance(task := getcurrent(), Task):
+                task.before_store_call()
+            return method(*args, **kwargs)
+
+        return call
+
+    for name in dir(Store):
+        if not name.startswith("_") and callable(getattr(Store, name)):
+            monkeypatch.setattr(store, name, pausable(getattr(store, name)))
 
 
 def job_function(jerb):
@@ -84,8 +91,7 @@ class World:
         self.examples = self.steps = 0
         self.internals = Internals(self.app, monkeypatch, self.now)
         self.store = self.jerb.store
-        for name in Store.__abstractmethods__:
-            monkeypatch.setattr(self.store, name, pausable(getattr(self.store, name)))
+        make_pausable(self.store, monkeypatch)
         for name, options in FUNCTIONS.items():
             self.jerb.job(name=name, retries=RETRIES, backoff=30, **options)(
                 job_function(self.jerb)
