@@ -263,7 +263,7 @@ def define_remote(name: str) -> JobDefinition:
 def _name_of(function: Callable[..., Any], given: str | None) -> str:
     if given is None and not hasattr(function, "__name__"):
         raise ConfigError(
-            f"A {type(function).__name__} object has no name to store its job under. Give it one:"
+            f"The {type(function).__name__} object has no name to store its job under. Give it one:"
             " jerb.job(name=...)(the_object)."
         )
     return read_name(function.__name__ if given is None else given, "A job's name")

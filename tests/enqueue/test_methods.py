@@ -204,5 +204,5 @@ def test_bound_methods_work_as_a_failure_handler_and_as_middleware(jerb):
 def test_a_class_and_an_object_without_a_name_are_refused(jerb):
     with pytest.raises(ConfigError, match=r"is a class.*\(Mailer\(\)\)"):
         jerb.job(Mailer)
-    with pytest.raises(ConfigError, match=r"A Mailer object has no name.*name=\.\.\."):
+    with pytest.raises(ConfigError, match=r"The Mailer object has no name.*name=\.\.\."):
         jerb.job(Mailer("eu"))
