@@ -28,6 +28,9 @@ from .stores.additions import labels_in
 from .stores.helpers import bounded_tries, split_by_size, update, write
 
 _KEY_WITHOUT_JOB = "a unique key is taken, but no job holds it"
+#: Seconds by which a renewal of ``expires`` reaches ahead, so that the next calls need no write.
+#: Each write changes the job's token, and a stream of them would defeat a limit that wakes the job.
+_RENEWAL_MARGIN = 0.1
 
 
 def key_for(name: str, call: EncodedCall, given_key: str | None, details: Details) -> str:
@@ -114,8 +117,11 @@ def _merge_calls(state: AppState, calls: Mapping[str, Sequence[Record]]) -> dict
         duplicates = calls[survivor.id]
         change = outcomes.brought_forward(survivor, min(call.due_at for call in duplicates), now)
         details = read_details(survivor)
-        expires = _expires_option(state, survivor, details)
-        if expires is None or survivor.status in FINISHED or not outcomes.can_expire(details):
+        known = state.options_named(survivor.name)
+        expires = details.options.get("expires", known.expires if known else None)
+        # Another service's job may have the option in a decorator that this process cannot see.
+        may_expire = expires is not None or known is None
+        if not may_expire or survivor.status in FINISHED or not outcomes.can_expire(details):
             return change
         if survivor.status == RUNNING:
             # If the survivor was claimed too late, its worker is about to cancel it. Cancel it here
@@ -123,7 +129,7 @@ def _merge_calls(state: AppState, calls: Mapping[str, Sequence[Record]]) -> dict
             return expiry(survivor, details, expires, now)
         latest = max(_expiry_start(call, read_details(call)) for call in duplicates)
         if latest > details.renewed_at:
-            details.renewed_at = latest
+            details.renewed_at = latest + _RENEWAL_MARGIN
             change = change or guarded(survivor, token=new_token())
             change.details = write_details(details)
         return change
@@ -150,11 +156,6 @@ def expiry(claimed: Record, details: Details, expires: float | None, now: float)
 
 def _expiry_start(record: Record, details: Details) -> float:
     return max(record.due_at, details.renewed_at)
-
-
-def _expires_option(state: AppState, record: Record, details: Details) -> float | None:
-    known = state.find_job(record.name)
-    return details.options.get("expires", known.options.expires if known else None)
 
 
 def _merge_records(state: AppState, refused: Mapping[str, tuple[Record, str]], now: float) -> None:

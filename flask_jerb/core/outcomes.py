@@ -390,7 +390,8 @@ def was_applied(outcome: Change, record: Record | None) -> bool:
 def can_expire(details: Details) -> bool:
     """Only a job's first start can be too late. Cancelling it later would leave work half done."""
     # Release 0.1 does not write `started`, so the other traces of a run count too.
-    return not (details.started or details.spent or details.checkpoint or details.progress)
+    has_run = details.spent or details.checkpoint or details.progress or details.has_steps
+    return not (details.started or has_run)
 
 
 def wants_key(record: Record, details: Details) -> bool:

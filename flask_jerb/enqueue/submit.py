@@ -104,8 +104,10 @@ def records_for(jobs: Sequence[PendingJob]) -> list[Record]:
     it its key and looks at its parents.
     """
     for job in jobs:
-        # A unique call may be merged into a job that expires, even if the call itself does not.
-        if job.options.expires is not None or job.options.unique:
+        # Even without ``expires`` of its own, a unique call may be merged into a job that expires,
+        # and a remote job may get the option from its decorator in the other service.
+        is_remote = job.record.name in job.state.registry.remote_names
+        if job.options.expires is not None or job.options.unique or is_remote:
             job.note_commit()
         if (record := job.final_record()).details and record.status != FAILED:
             details = job.details

@@ -1,6 +1,7 @@
 """`expires` counts from the later of a job's due time and its commit."""
 
 import time
+from datetime import UTC, datetime
 
 import pytest
 
@@ -118,3 +119,55 @@ def test_a_slot_that_is_fired_late_counts_from_the_slot(site):
     (job,) = site.jerb.tick()
     site.jerb.drain()
     assert job.refresh().status == "cancelled"
+
+
+@pytest.fixture
+def services(make_site, backend):
+    """A service that only knows a job's name, and the service whose decorator gives `expires`."""
+    caller, owner = make_site(**backend.config), make_site(**backend.config)
+    owner.jerb.job(name="work", expires=60)(lambda: None)
+    return caller, owner
+
+
+@pytest.mark.parametrize("enqueue", [in_a_transaction, in_a_batch])
+@pytest.mark.parametrize(("wait", "status"), [(0, "succeeded"), (90, "cancelled")])
+def test_a_remote_job_counts_from_its_commit(services, enqueue, wait, status):
+    caller, owner = services
+    job = enqueue(caller, caller.jerb.remote("work"))
+    skip(owner, 600 + wait)
+    owner.jerb.drain()
+    assert job.refresh().status == status
+
+
+@pytest.mark.parametrize(("wait", "status"), [(0, "succeeded"), (90, "cancelled")])
+def test_a_remote_duplicate_renews_the_job(services, wait, status):
+    caller, owner = services
+    work = caller.jerb.remote("work", unique=True)
+    job = work.delay()
+    skip(caller, 600)
+    assert work.delay().id == job.id
+    skip(owner, 600 + wait)
+    owner.jerb.drain()
+    assert job.refresh().status == status
+
+
+def test_a_remote_duplicate_leaves_a_suspended_job_alone(services):
+    caller, owner = services
+    owner.jerb.job(name="flow")(lambda: current_job.wait_for("paid"))
+    flow = caller.jerb.remote("flow", unique="until_finished")
+    job = flow.delay()
+    owner.jerb.drain()
+    before = owner.jerb.store.get([job.id])
+    assert flow.delay().duplicate
+    assert owner.jerb.store.get([job.id]) == before
+
+
+def test_calls_in_quick_succession_renew_a_job_once(site):
+    """A write for each call would make other processes' changes to the job fail again and again."""
+    work = site.jerb.job(name="work", unique=True, expires=60)(lambda: None)
+    due, tokens = time.time() + 600, set()
+    job = work.delay_at(datetime.fromtimestamp(due, UTC))
+    for n in range(1, 20):
+        work.delay_at(datetime.fromtimestamp(due + n / 1000, UTC))
+        tokens.update(record.token for record in site.jerb.store.get([job.id]))
+    assert len(tokens) == 1
