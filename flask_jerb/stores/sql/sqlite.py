@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sqlite3
-import sys
 import threading
 import time
 import weakref
@@ -33,7 +32,7 @@ from .dialect import ErrorKind, require_version
 from .exchange import SET_RUNNING, ExchangeDialect, changed_columns
 from .polling import Poller
 from .schema import COLUMNS, LISTING, Index, Types
-from .sqlite_files import DatabaseFiles
+from .sqlite_files import CAN_LOSE_OPEN_FILES, DatabaseFiles
 
 _FILE_OPTIONS = ("mode", "vfs")
 _GUARD = attrgetter("id", "was", "claim")
@@ -296,7 +295,7 @@ class SQLiteConnection:
         self._connect = connect
         self._check = check
         self._in_memory = path is None
-        self._files = DatabaseFiles(path) if path and sys.platform != "win32" else None
+        self._files = DatabaseFiles(path) if path and CAN_LOSE_OPEN_FILES else None
         self._lock = threading.RLock()
         self._pid = os.getpid()
         self._raw: sqlite3.Connection | None = None

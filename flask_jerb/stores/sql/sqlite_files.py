@@ -9,22 +9,26 @@ from __future__ import annotations
 
 import os
 import sqlite3
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-if sys.platform != "win32":
+try:
     import fcntl
+except ImportError:
+    # This is Windows, which deletes no open file, and so needs none of this module.
+    CAN_LOSE_OPEN_FILES = False
+else:
+    CAN_LOSE_OPEN_FILES = True
 
 #: Seconds between checks of the log and its index. The database is checked before every call.
 _LOG_CHECK_INTERVAL = 0.1
 
 
 class DatabaseFiles:
-    """The three files that one connection has open. Not for Windows, which deletes no open file.
+    """The three files that one connection has open.
 
     Each process locks one byte of its log, at an offset given by its database's inode. So even a
     process that has just started can tell that a log belongs to another database. SQLite itself
