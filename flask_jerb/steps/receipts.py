@@ -109,20 +109,25 @@ class ReceiptTable(AppTable):
                 self.execute(connection, self._insert(job, generation, number, 0, b""))
                 return []
             except self.error as error:
-                # A step cannot have written to a database that refuses receipts.
-                if is_refusal(error):
-                    return []
-                if not self._is_duplicate(error):
+                # A database that refuses receipts now, as during a failover, may hold earlier ones.
+                if not (is_refusal(error) or self._is_duplicate(error)):
                     raise
             finally:
                 connection.rollback()
             rows = f"FROM {self.name} WHERE job = {sql_list([job])}"
             rows += f" AND generation = {generation:d} AND number = {number:d}"
-            parts = self.execute(connection, f"SELECT entries {rows} ORDER BY part")
-            if data := b"".join(bytes(part) for (part,) in parts):
-                return _read_entries(data)
-            # An engine in autocommit mode has kept the row that an earlier call meant to roll back.
-            self.execute(connection, f"DELETE {rows}")
+            try:
+                parts = self.execute(connection, f"SELECT entries {rows} ORDER BY part")
+                if data := b"".join(bytes(part) for (part,) in parts):
+                    return _read_entries(data)
+                # An engine in autocommit mode has kept a row that was meant to be rolled back.
+                if parts:
+                    self.execute(connection, f"DELETE {rows}")
+            except self.error as error:
+                # The app has no right to the table in this database, so no step has written here.
+                if not is_refusal(error):
+                    raise
+                connection.rollback()
             return []
 
     def prune(self, store: Store) -> Iterator[None]:
@@ -163,11 +168,16 @@ class Receipts:
         self.store = store
         engines = set(state.engines().values())
         self._homes = [engine for engine in engines if store.lives_in(engine)]
+        #: The tables that the store's own database may have. This process adds no rows to them.
+        self._beside_store = [ReceiptTable(e, state) for e in self._homes if can_hold_tables(e)]
         self.tables = [
             ReceiptTable(engine, state)
             for engine in engines
             if engine not in self._homes and self._needs_receipts(engine)
         ]
+
+    def tables_to_read(self) -> list[ReceiptTable]:
+        return self.tables + [table for table in self._beside_store if table.is_beside(self.store)]
 
     def holds_store(self, engine: Engine) -> bool:
         return engine in self._homes or (
@@ -201,7 +211,7 @@ _by_state: WeakKeyDictionary[AppState, Receipts] = WeakKeyDictionary()
 
 
 def prune(state: AppState) -> Iterator[int]:
-    for table in receipts_of(state).tables:
+    for table in receipts_of(state).tables_to_read():
         try:
             for _ in table.prune(state.store):
                 yield 0

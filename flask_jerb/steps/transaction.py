@@ -52,7 +52,8 @@ class StepSession:
 
     def receipt(self, generation: int, number: int) -> list[Entry]:
         """Return the entries of a step that an earlier run committed, and did not copy."""
-        found = (table.find(self._job.id, generation, number) for table in self._receipts.tables)
+        tables = self._receipts.tables_to_read()
+        found = (table.find(self._job.id, generation, number) for table in tables)
         return next(filter(None, found), [])
 
     def end_reads(self, name: str) -> None:

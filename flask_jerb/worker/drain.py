@@ -175,7 +175,7 @@ def _as_worker(state: AppState, worker_id: str) -> Iterator[None]:
         return
     recovery.recover_expired_leases(state, thorough=True, prefix=_PREFIX)
     prune_if_due(state)
-    if (outbox := state.outbox()) and outbox.tables():
+    if outbox := state.outbox():
         with state.app.app_context():
             outbox.flush()
             outbox.maintain()

@@ -8,6 +8,7 @@ import hashlib
 import os
 import threading
 import time
+from collections.abc import Collection
 from typing import Any, ClassVar, NamedTuple
 
 import sqlalchemy as sa
@@ -16,8 +17,8 @@ from sqlalchemy.schema import CreateTable
 from ...backends import PORTABLE_NAMESPACE, SCHEMES
 from ...core.state import AppState
 from ...log import abbreviate
-from ...stores.base import DEADLINE
-from ...stores.sql import app_transaction, publications
+from ...stores.base import DEADLINE, Store
+from ...stores.sql import SQLStore, app_transaction, publications
 from ...stores.sql.drivers import address
 from .own_pool import OwnPool
 
@@ -187,7 +188,16 @@ class AppTable:
         # A relative path proves nothing, since the process may have changed its directory.
         return self.backend == "sqlite" and os.path.isabs(path) and not os.path.exists(path)
 
-    def not_a_copy(self, column: str) -> str:
+    def is_beside(self, store: Store) -> bool:
+        """Whether the table exists in the database that the store lives in.
+
+        It is not needed there. But a process that reaches the store and the app's data by different
+        addresses cannot tell that they are one database, and may have left rows. The store is
+        asked, so that an app without the table needs no further connection.
+        """
+        return isinstance(store, SQLStore) and store.has_table(self.definition.name)
+
+    def not_a_copy(self, column: str, demoted: Collection[str] = ()) -> str:
         """The SQL condition that a row has not come here by replication.
 
         That is known if the row was written to another of the app's binds, or if the server says
@@ -195,8 +205,11 @@ class AppTable:
         rows were written through an address that this app does not have.
 
         :param column: The column that ends with the row's ``origin``.
+        :param demoted: The origins of binds that are no primaries now. Rows that were written there
+            before a failover belong to the database that has taken over.
         """
-        copies = [f"{column} LIKE '%{origin}'" for origin in sorted(self._other_origins)]
+        sources = sorted(self._other_origins.difference(demoted))
+        copies = [f"{column} LIKE '%{origin}'" for origin in sources]
         return f"NOT ({' OR '.join([_IS_REPLICA[self.backend], *copies])})"
 
     def execute(self, connection: Any, sql: str) -> list[Any]:
@@ -288,6 +301,21 @@ class AppTable:
             if any(schema == table.schema for (schema,) in found):
                 self._exists, self.problem, self._retry_at = True, None, 0.0
         return self._exists
+
+    def is_replica(self) -> bool:
+        if self.backend == "sqlite":
+            return False
+        with self.pool.connect() as connection:
+            return bool(self.execute(connection, f"SELECT {_IS_REPLICA[self.backend]}")[0][0])
+
+    def foreign_origins(self, column: str) -> set[str]:
+        """The origins of the other binds whose rows are here, unless this is a replica."""
+        if not self._other_origins:
+            return set()
+        length = len(self.origin)
+        origin = f"substr({column}, length({column}) - {length - 1})"
+        found = self.select(f"DISTINCT {origin}", f"NOT {_IS_REPLICA[self.backend]}")
+        return self._other_origins.intersection(origin for (origin,) in found)
 
     def is_beside_other_tables(self) -> bool:
         if self.has_no_file:

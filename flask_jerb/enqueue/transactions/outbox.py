@@ -71,6 +71,8 @@ class Outbox:
         has_markers = type(store).insert_once is not Additions.insert_once
         self._is_enabled = state.settings.outbox and store.shared and has_markers
         self._tables: dict[Engine, OutboxTable | None] = {}
+        #: The tables that the store's own database may have. This process writes no rows to them.
+        self._beside_store: dict[Engine, OutboxTable] = {}
         self._warned: set[str] = set()
         #: While this is set, requests leave their rows to the background thread.
         self.store_is_down = False
@@ -85,14 +87,19 @@ class Outbox:
     def table_of(self, engine: Engine) -> OutboxTable | None:
         """The table in one of the app's engines, if that database needs one."""
         if engine not in self._tables:
-            needed = self._is_enabled and can_hold_tables(engine)
-            needed = needed and not self._store.lives_in(engine)
-            table = OutboxTable(engine, self._state) if needed else None
+            possible = self._is_enabled and can_hold_tables(engine)
+            table = OutboxTable(engine, self._state) if possible else None
+            if table is not None and self._store.lives_in(engine):
+                self._beside_store[engine], table = table, None
             self._tables.setdefault(engine, table)
         return self._tables[engine]
 
     def tables(self) -> list[OutboxTable]:
         return [table for e in self._state.engines().values() if (table := self.table_of(e))]
+
+    def _tables_to_read(self) -> list[OutboxTable]:
+        tables = self.tables()
+        return tables + [t for t in list(self._beside_store.values()) if t.is_beside(self._store)]
 
     # In the process that commits
 
@@ -222,45 +229,69 @@ class Outbox:
 
     def flush(self, grace: float = 0.0) -> None:
         """Deliver and remove all rows, except those written in the last ``grace`` seconds."""
-        if not (tables := self.tables()):
-            return
+        if tables := self._tables_to_read():
+            self._flush(tables, grace)
+
+    def _flush(self, tables: Sequence[OutboxTable], grace: float) -> None:
         self.remove_delivered()
         names = self._names()
         for table in tables:
             with self._reaching(table):
-                after = ""
+                after, (demoted, _) = "", self._former_primaries(table, tables)
                 while True:
                     now = self._state.now()
-                    if not (rows := table.page(names, after, (now - grace, now + grace))):
+                    if not (rows := table.page(names, demoted, after, (now - grace, now + grace))):
                         break
                     self._remove(table, self._deliver_rows(rows, now))
                     after = next(reversed(rows))
 
     def maintain(self) -> None:
         """What a worker does every few seconds."""
-        if tables := self.tables():
-            self.flush(_GRACE)
+        if tables := self._tables_to_read():
+            self._flush(tables, _GRACE)
             with self._reaching(*tables):
                 markers.prune(self._state, tables)
 
     def status(self, store_is_up: bool) -> OutboxStatus | None:
-        if not (tables := self.tables()):
+        tables, names = self.tables(), {self._name}
+        with contextlib.suppress(StoreUnavailable):
+            if store_is_up and (tables := self._tables_to_read()):
+                names = self._names()
+        if not tables:
             return None
         self.remove_delivered()
-        names = {self._name}
-        if store_is_up:
-            with contextlib.suppress(StoreUnavailable):
-                names = self._names()
         now, rows, age, problems = self._state.clock.estimate(), 0, 0.0, []
         default = self._state.engines().get(None)
         for table in tables:
             with self._reaching(table):
-                count, oldest = table.count(names)
+                demoted, unreachable = self._former_primaries(table, tables)
+                count, oldest = table.count(names, demoted | unreachable)
                 rows, age = rows + count, max(age, now - (oldest or now))
                 # Another bind may be a read-only replica, which needs no outbox.
                 if table.engine is default and (problem := _try_to_create(table)):
                     problems.append(_refused(table, problem))
         return OutboxStatus(rows, age, problems)
+
+    def _former_primaries(
+        self, table: OutboxTable, tables: Sequence[OutboxTable]
+    ) -> tuple[set[str], set[str]]:
+        """Of the other binds whose rows are in the table, the replicas and those that are down.
+
+        Such rows are copies while their bind is a primary. If it is down, they may or may not be.
+        """
+        origins, demoted, unreachable = table.foreign_origins("id"), set(), set()
+        for other in (other for other in tables if other.origin in origins):
+            try:
+                if other.is_replica():
+                    demoted.add(other.origin)
+            except (SQLAlchemyError, OSError, other.error):
+                unreachable.add(other.origin)
+                self._warn_once(
+                    f"The outbox in {table.describe()} has jobs that were written to"
+                    f" {other.describe()}. They wait until that database can be reached. If it is"
+                    " gone for good, remove that bind."
+                )
+        return demoted, unreachable
 
     def _deliver_rows(self, rows: Mapping[str, bytes], read_at: float) -> list[str]:
         """Deliver rows, and return the ids of those that can be removed."""

@@ -65,10 +65,14 @@ class OutboxTable(AppTable):
         return id
 
     def page(
-        self, stores: Collection[str], after: str, skip: tuple[float, float]
+        self,
+        stores: Collection[str],
+        demoted: Collection[str],
+        after: str,
+        skip: tuple[float, float],
     ) -> dict[str, bytes]:
         """The oldest rows whose ids come after ``after``, except those written during ``skip``."""
-        where = f"{self._deliverable(stores)} AND id > {sql_list([after])}"
+        where = f"{self._deliverable(stores, demoted)} AND id > {sql_list([after])}"
         where += f" AND NOT (created_at > {skip[0]!r} AND created_at < {skip[1]!r})"
         ids: dict[str, None] = {}
         total = 0
@@ -88,9 +92,9 @@ class OutboxTable(AppTable):
     def ids(self, limit: int) -> list[str]:
         return [id for (id,) in self.select("id", f"part = 0 LIMIT {limit:d}")]
 
-    def count(self, stores: Collection[str]) -> tuple[int, float | None]:
+    def count(self, stores: Collection[str], demoted: Collection[str]) -> tuple[int, float | None]:
         """How many rows there are, and when the oldest was written."""
-        where = f"part = 0 AND {self._deliverable(stores)}"
+        where = f"part = 0 AND {self._deliverable(stores, demoted)}"
         count, oldest = next(iter(self.select("count(*), min(created_at)", where)), (0, None))
         return count, oldest
 
@@ -98,13 +102,13 @@ class OutboxTable(AppTable):
         """Return ``False`` if rows are left for later. Their markers prevent a second delivery."""
         return all(self.delete(f"id IN ({sql_list(chunk)})") for chunk in chunks(ids))
 
-    def _deliverable(self, stores: Collection[str]) -> str:
+    def _deliverable(self, stores: Collection[str], demoted: Collection[str]) -> str:
         """The condition for the rows of these stores, except on a replica.
 
         A replica may still show a row long after the row and its marker have been removed, and the
         jobs would then run twice.
         """
-        return f"store IN ({sql_list(stores)}) AND {self.not_a_copy('id')}"
+        return f"store IN ({sql_list(stores)}) AND {self.not_a_copy('id', demoted)}"
 
 
 def sql_list(values: Iterable[str]) -> str:

@@ -89,6 +89,8 @@ class Dialect(ABC):
     #: A template for an insert that skips existing rows. Its two fields are the table with its
     #: column list, and the rows.
     insert_if_absent: ClassVar[str] = "INSERT INTO {} VALUES {} ON CONFLICT DO NOTHING"
+    #: A query that returns a row if the database has a table with the given name.
+    find_table: ClassVar[str] = "SELECT 1 FROM sqlite_master WHERE name = %s"
     #: The clause that makes a query lock the rows that it reads.
     for_update: ClassVar[str] = " FOR UPDATE"
     #: The clause that stops others from changing the rows that a query reads.

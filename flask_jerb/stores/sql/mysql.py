@@ -83,6 +83,10 @@ class MySQL(ServerDialect[ServerConnection]):
     lower_case = "LOWER({})"
     app_connection = _AnyCharsetConnection
     insert_if_absent = "INSERT IGNORE INTO {} VALUES {}"
+    find_table = (
+        "SELECT 1 FROM information_schema.tables"
+        " WHERE table_schema = DATABASE() AND table_name = %s"
+    )
     lock = " FOR UPDATE"
     for_share = " LOCK IN SHARE MODE"
 

@@ -185,6 +185,7 @@ class PostgreSQL(ServerDialect[PostgresConnection]):
     job_text = "job::text AS job_text"
     lower_case = 'lower({} COLLATE "C")'
     # The idle timeout releases the locks of a process that freezes inside a transaction.
+    find_table = "SELECT 1 FROM pg_catalog.pg_class WHERE relname = %s"
     begin = (
         "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = 2000;"
         " SET LOCAL idle_in_transaction_session_timeout = 10000"

@@ -197,6 +197,10 @@ class SQLStore(SQLAdditions):
     def lives_in(self, engine: sa.Engine) -> bool:
         return self.shared and (engine is self._engine or self._db.is_reached_by(engine))
 
+    def has_table(self, name: str) -> bool:
+        """Whether the store's database has a table of this name, which need not be the store's."""
+        return bool(self._call(lambda connection: connection.read(self._db.find_table, (name,))))
+
     def _copy_security(self, engine: sa.Engine) -> None:
         """Before the first use, take over the TLS options of an engine with the same address."""
         if self._engine or backend_of(self._url) == "sqlite" or not self._db.is_at(engine.url):

@@ -116,10 +116,12 @@ class ChoreRunner:
         return 2.0
 
     def _empty_outbox(self) -> float:
-        if (outbox := self._state.outbox()) and outbox.tables():
-            with self._state.app.app_context():
-                outbox.maintain()
-        return 1.0
+        if (outbox := self._state.outbox()) is None:
+            return 1.0
+        with self._state.app.app_context():
+            outbox.maintain()
+        # An app that needs no outbox only has to notice one that another process has made.
+        return 1.0 if outbox.tables() else 5.0
 
     def _tidy(self) -> float:
         outages.publish(self._state)

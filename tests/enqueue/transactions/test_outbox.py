@@ -232,7 +232,7 @@ def test_rows_carry_labels(file_site):
     [table] = state(site).outbox().tables()
     with table.engine.begin() as connection:
         id = table.add(connection, "0", 1.0, records)
-    assert decode(table.page(["0"], "", (0, 0))[id]) == records
+    assert decode(table.page(["0"], (), "", (0, 0))[id]) == records
 
 
 @pytest.mark.stores("postgresql")
