@@ -45,6 +45,12 @@ def connections(session: Session) -> dict[Connection, bool]:
     return {entry[0]: entry[3] for entry in private(root, "_connections").values()} if root else {}
 
 
+def has_joined_a_transaction(session: Session) -> bool:
+    """Whether a rollback would end a transaction that the session has not begun itself."""
+    root = session.get_transaction()
+    return root is not None and not all(e[2] for e in private(root, "_connections").values())
+
+
 def binds(session: Session) -> dict[Any, Any]:
     """What the session was given as ``binds``. The attribute is public from SQLAlchemy 2.1."""
     return dict(private(session, "binds" if hasattr(session, "binds") else "_Session__binds"))

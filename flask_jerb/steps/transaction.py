@@ -69,11 +69,14 @@ class StepSession:
         if session.in_transaction():
             if is_configured(session):
                 raise StepMisuse(
-                    f"The session has set a role or a setting before {name!r}, and would lose it,"
-                    " since each step has a transaction of its own. Set it inside the step, or in"
-                    " an after_begin listener. If it is no longer needed, roll back first."
+                    f"The session has a role, a setting or a table's lock before {name!r}, and"
+                    " would lose it, since each step has a transaction of its own. Set it inside"
+                    " the step, or in an after_begin listener. If it is no longer needed, roll"
+                    " back first."
                 )
-            session.rollback()
+            # The transaction of a test's fixture holds the test's rows, which must stay.
+            if not (session.is_active and sqlalchemy.has_joined_a_transaction(session)):
+                session.rollback()
         if session.identity_map:
             session.expire_all()
 

@@ -90,8 +90,10 @@ def _executing(cursor: Any, sql: str, parameters: Any, context: Any) -> None:
 def _note_configured(connection: Connection) -> None:
     # A session is not active while its `after_begin` listeners run, and is not known before them.
     # What listeners set up to that point, they set again for the next transaction.
-    sessions = (reference() for reference in _sessions.get(connection, ()))
-    if any(session is not None and session.is_active for session in sessions):
+    # Only the last session to begin can be running them. A test's own may share the connection.
+    sessions = (reference() for reference in reversed(_sessions.get(connection, ())))
+    latest = next((session for session in sessions if session is not None), None)
+    if latest is not None and latest.is_active:
         _configured.add(connection)
 
 

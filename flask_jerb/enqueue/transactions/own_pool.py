@@ -14,7 +14,7 @@ from flask import Flask
 from sqlalchemy import Engine, NullPool, event
 
 from ...stores.connections import SPARE_LIFETIME
-from ...stores.sql import own_connections
+from ...stores.sql import app_transaction, own_connections
 
 _MAX_CONNECTIONS = 4
 #: A connection that has been idle for this many seconds is tested before it is used again.
@@ -61,6 +61,7 @@ class OwnPool:
         with self._capacity:
             entry = self._reuse() or _Entry(own_connections.connect(self._engine, self._app()))
             try:
+                self._begin(entry.connection)
                 yield entry.connection
                 self._engine.dialect.do_commit(entry.connection)
             except BaseException:
@@ -76,6 +77,16 @@ class OwnPool:
         idle, self._idle = self._idle, []
         for entry in idle:
             entry.close()
+
+    def _begin(self, connection: Any) -> None:
+        """A serializable read of Jerb's tables would conflict with the app's next row in them."""
+        dialect = self._engine.dialect
+        if dialect.name == "postgresql" and not connection.autocommit:
+            # With pg8000, a ping leaves a transaction open. The level is set for one transaction
+            # only, since a pooler may give the server's connection to the app next.
+            connection.rollback()
+            sql = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED"
+            app_transaction.execute(dialect, connection, sql)
 
     def _reuse(self) -> _Entry | None:
         dialect = self._engine.dialect

@@ -23,18 +23,21 @@ _READ_ONLY_CALLS = re.compile(
     "|txid_current_if_assigned"
 )
 _SETS = re.compile(r"^\s*(set|reset|use|lock)\b|\bset_config\s*\(", re.IGNORECASE)
+#: With this prefix, MariaDB changes a setting for the one statement that follows it.
+_FOR_ONE_STATEMENT = re.compile(r"^\s*set\s+statement\s.*?\bfor\b", re.IGNORECASE | re.DOTALL)
 
 
 @functools.lru_cache(maxsize=512)
 def configures(sql: str) -> bool:
     """Whether a statement takes a role, a setting or a table's lock for the statements after it."""
-    return bool(_SETS.search(_STRINGS_AND_COMMENTS.sub(" ", sql)))
+    return bool(_SETS.search(_FOR_ONE_STATEMENT.sub("", _STRINGS_AND_COMMENTS.sub(" ", sql))))
 
 
 @functools.lru_cache(maxsize=512)
 def writes(sql: str) -> bool | None:
     """Whether a statement writes, or ``None`` if that depends on a function which it calls."""
     words = _STRINGS_AND_COMMENTS.sub(lambda found: " name " if found[1] else " ", sql).lower()
+    words = _FOR_ONE_STATEMENT.sub("", words)
     if not _READ.match(words) or _INNER_WRITE.search(words):
         return True
     if re.search(r"\binto\b", words) or not all(

@@ -13,7 +13,7 @@ from psycopg_pool import ConnectionPool
 
 from flask_jerb import ConfigError, StoreUnavailable, current_job
 from flask_jerb.errors import StepMisuse
-from tests.enqueue.transactions.test_outbox import dying, rows, sign_up
+from tests.enqueue.transactions.test_outbox import dying, rows, sign_up, state
 from tests.stores.sql.test_hosts import OneConnection
 from tests.support.project import Project
 from tests.support.servers import PgBouncer
@@ -301,6 +301,74 @@ def test_a_step_never_runs_without_the_tenant_that_was_chosen(make_shop, chosen_
     else:
         site.jerb.drain()
         assert job.refresh().result == ["ada"] * 3
+
+
+@pytest.mark.stores("postgresql")
+def test_a_listener_may_choose_a_tenant_on_a_connection_that_a_test_shares(make_shop):
+    site, choice = make_shop(None), sa.text("SET LOCAL app.tenant = 'ada'")
+
+    def tenant():
+        return site.db.session.scalar(sa.text("SHOW app.tenant"))
+
+    job = site.jerb.job(name="report")(lambda: [tenant(), current_job.step("one", tenant)]).delay()
+    with site.app.app_context(), site.engine.connect() as connection, connection.begin():
+        sa.event.listen(site.db.session, "after_begin", lambda s, t, c: c.execute(choice))
+        site.db.engines[None] = connection
+        site.add("ada")
+        site.db.session.commit()
+        site.jerb.drain()
+    assert job.refresh().result == ["ada", "ada"]
+
+
+@pytest.mark.stores("postgresql", "mariadb")
+def test_a_step_after_a_read_leaves_the_transaction_of_a_tests_fixture_open(make_shop):
+    site = make_shop(None)
+
+    def names():
+        return site.db.session.scalars(sa.select(site.User.name)).all()
+
+    job = site.jerb.job(name="report")(lambda: [names(), current_job.step("one", names)]).delay()
+    with site.app.app_context(), site.engine.connect() as connection:
+        connection.begin()
+        site.db.engines[None] = connection
+        site.add("ada")
+        site.db.session.commit()
+        site.jerb.drain()
+    assert job.refresh().result == [["ada"], ["ada"]]
+
+
+@pytest.mark.stores("mariadb")
+def test_a_setting_for_one_statement_is_no_setting_of_the_session(make_shop, backend):
+    site = make_shop(ELSEWHERE)
+
+    def run(sql):
+        site.db.session.execute(sa.text(f"SET STATEMENT max_statement_time = 9 FOR {sql}"))
+
+    @site.jerb.job
+    def report():
+        run("SELECT 1")
+        current_job.step("write", run, f"INSERT INTO {site.table} (name) VALUES ('ada')")
+
+    report.delay()
+    assert (site.jerb.drain(), site.names()) == (1, ["ada"])
+    assert f"{backend.namespace}_receipts" in table_names(site, backend.namespace)
+
+
+@pytest.mark.stores("postgresql")
+@pytest.mark.parametrize("driver", ["psycopg", "psycopg2", "pg8000"])
+def test_jerbs_reads_do_not_conflict_with_a_serializable_transaction(make_shop, backend, driver):
+    url = backend.url.replace("+psycopg", f"+{driver}")
+    site = make_shop(ELSEWHERE, url, isolation_level="SERIALIZABLE")
+    with dying():
+        sign_up(site, "ada")
+    with dying(), site.app.app_context():
+        site.db.session.execute(sa.select(site.User)).all()
+        with site.engine.begin() as other:
+            other.execute(sa.insert(site.User).values(name="eve"))
+        state(site).outbox().flush()
+        site.note.delay(site.add("bob"))
+        site.db.session.commit()
+    assert (len(rows(site)), site.jerb.drain()) == (1, 2)
 
 
 @pytest.mark.stores("postgresql")
