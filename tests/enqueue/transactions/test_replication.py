@@ -1,6 +1,11 @@
 """Jerb's tables in a database that is replicated."""
 
+import os
+import re
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
@@ -11,6 +16,7 @@ from flask_jerb.stores import DELIVERED
 from tests.enqueue.transactions.test_outbox import dying, reasons, sign_up, state
 from tests.support.servers import Postgres
 from tests.support.standby import Standby
+from tests.support.waiting import wait_until
 
 ELSEWHERE = {"JERB_URL": "sqlite:///jobs.sqlite"}
 
@@ -124,3 +130,33 @@ def test_only_setup_creates_a_store_that_would_be_published(make_site, publisher
     set_up(site)
     sign_up(site, "ada", tags=["new"])
     assert site.jerb.drain() == 1
+
+
+@pytest.mark.stores("postgresql")
+@pytest.mark.parametrize("only", ["store", "app"])
+def test_the_manuals_steps_keep_a_subscriber_replicating(make_site, publisher, tmp_path, only):
+    page = (Path(__file__).parents[3] / "docs" / "stores.md").read_text()
+    steps = re.findall(r"(?m)^\$ (.*)", page.split("## Logical replication")[1].split("\n## ")[0])
+    config = {"JERB_URL": f"sqlite:///{tmp_path}/jobs.sqlite"} if only == "app" else {}
+    config["SQLALCHEMY_DATABASE_URI"] = publisher.url
+    site = make_site(**config)
+    (tmp_path / "app.py").write_text(
+        "import flask, flask_jerb, flask_sqlalchemy\n"
+        f"app = flask.Flask(__name__); app.config.update({config!r})\n"
+        "flask_sqlalchemy.SQLAlchemy(app); flask_jerb.Jerb(app)\n"
+    )
+    with Postgres() as subscriber, subscriber.connect() as copy:
+        make_site(SQLALCHEMY_DATABASE_URI=subscriber.url)
+        source, target = (server.url.replace("+psycopg", "") for server in (publisher, subscriber))
+        copy.execute(f"CREATE SUBSCRIPTION name CONNECTION '{source}' PUBLICATION everything")
+        folders = [Path(sys.executable).parent, Path(subscriber.binary).resolve().parent]
+        path = os.pathsep.join([*map(str, folders), os.environ["PATH"]])
+        env = os.environ | {"PATH": path, "SUBSCRIBER_URL": target}
+        script = " && ".join(steps).replace("--only store", f"--only {only}")
+        subprocess.run(["bash", "-o", "pipefail", "-c", script], cwd=tmp_path, env=env, check=True)
+        syncing = "SELECT 1 FROM pg_subscription_rel WHERE srsubstate <> 'r'"
+        wait_until(lambda: not copy.execute(syncing).fetchall(), 60, "the first copy")
+        sign_up(site, "ada", tags=["new"])
+        wait_until(lambda: copy.execute(f"TABLE {site.table}").fetchall(), 60, "the app's row")
+        tables = copy.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
+        assert {name for (name,) in tables} == publisher.published() > {site.table}
