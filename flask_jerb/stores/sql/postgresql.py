@@ -184,8 +184,8 @@ class PostgreSQL(ServerDialect[PostgresConnection]):
     id_text = "id::text AS id_text"
     job_text = "job::text AS job_text"
     lower_case = 'lower({} COLLATE "C")'
-    # The idle timeout releases the locks of a process that freezes inside a transaction.
     find_table = "SELECT 1 FROM pg_catalog.pg_class WHERE relname = %s"
+    # The idle timeout releases the locks of a process that freezes inside a transaction.
     begin = (
         "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = 2000;"
         " SET LOCAL idle_in_transaction_session_timeout = 10000"
