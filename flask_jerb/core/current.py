@@ -50,6 +50,14 @@ class ProgressWriter(Protocol):
         """Write entries, and wait until they are durable. Return False if the claim is lost."""
 
 
+class RunLog(Protocol):
+    def unwritten(self) -> list[Entry]:
+        """Return the lines that the store has not confirmed."""
+
+    def mask_new_lines(self, job: RunningJob) -> None:
+        """Mask the lines since the last call again, because the job knows more secrets now."""
+
+
 def claim_lost() -> JobInterrupted:
     return JobInterrupted("The job was cancelled, or another worker has taken it over.")
 
@@ -60,7 +68,7 @@ class RunningJob(JobWithSecrets):
         "clock",
         "edited",
         "effects",
-        "mask_new_lines",
+        "log",
         "next_report_at",
         "parents",
         "steps",
@@ -76,8 +84,8 @@ class RunningJob(JobWithSecrets):
         #: Whether the details have changed, so that the outcome has to write them.
         self.edited = False
         self.next_report_at = 0.0
-        #: Once the job has logged something, this masks the lines since its last call again.
-        self.mask_new_lines: Callable[[RunningJob], None] | None = None
+        #: The run's log lines, once it has logged something.
+        self.log: RunLog | None = None
         #: The parents, once the job has asked for them.
         self.parents: list[Job[Any]] | None = None
         #: The attempt's steps, once the job has reached one, and what it has done before that.

@@ -104,8 +104,8 @@ class History:
         self._remember(step)
         # A step may have quoted its result, whose secrets are known only now.
         self._job.mask_progress()
-        if step.result and self._job.mask_new_lines:
-            self._job.mask_new_lines(self._job)
+        if step.result and self._job.log:
+            self._job.log.mask_new_lines(self._job)
         details = self._job.details
         if step.finished_at and (details.spent > details.spent_at_step or details.crashes):
             # The counts start again. They are stored now, since a timeout may kill this process.

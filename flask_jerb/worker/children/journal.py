@@ -20,7 +20,6 @@ import msgspec
 from ...records import Change
 from ...stores import Entry
 from ..attempt import Attempt
-from ..logs import recording
 from . import shared_memory
 
 #: The most isolated jobs of one worker process, including those that wait for another job.
@@ -57,8 +56,8 @@ class Journal:
 
     def add(self, attempt: Attempt) -> None:
         fields: object = attempt.outcome
-        if log := recording.unwritten_lines(attempt.job):
-            fields = msgspec.to_builtins(fields) | {"log": log}
+        if (log := attempt.job.log) and (lines := log.unwritten()):
+            fields = msgspec.to_builtins(fields) | {"log": lines}
         line = self._unwritten[attempt] = _encode(fields) + b"\n"
         try:
             self._memory.write(line)

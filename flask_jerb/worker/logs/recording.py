@@ -38,7 +38,7 @@ class _RunLog:
         self.count = self.count_at_trim = self.last_number = self.written_number = 0
         #: The lines up to this number have been masked a second time.
         self._masked_number = 0
-        job.mask_new_lines = self._mask_new_lines
+        job.log = self
         #: How often a line has been replaced, which a write that is under way may have missed.
         self.revision = 0
         #: Retries and snoozes move the due time. Earlier runs may have left lines in the store.
@@ -53,7 +53,7 @@ class _RunLog:
                     self.written_number = min(self.written_number, entry.number - 1)
                     return
 
-    def _mask_new_lines(self, job: RunningJob) -> None:
+    def mask_new_lines(self, job: RunningJob) -> None:
         start, self._masked_number = self._masked_number, self.last_number
         if start == self.last_number:
             return
@@ -106,10 +106,6 @@ def write_last_lines(state: AppState, jobs: Iterable[RunningJob]) -> None:
         _write(state, logged, ended=True)
         for job, _ in logged:
             _logs.pop(job, None)
-
-
-def unwritten_lines(job: RunningJob) -> Sequence[Entry]:
-    return log.unwritten() if _logs and (log := _logs.get(job)) else ()
 
 
 def write_for_other_process(state: AppState, lines: Sequence[Entry], token: str) -> None:
