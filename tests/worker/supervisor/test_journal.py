@@ -157,7 +157,7 @@ def test_a_journal_keeps_every_unwritten_outcome_and_stays_small():
 
     def finished(id, result="r"):
         change = Change(id, RUNNING, "claim", SUCCEEDED, 1.0, result)
-        return Finished(job=Finished(), outcome=change)
+        return Finished(job=Finished(log=None), outcome=change)
 
     descriptor = shared_memory.create()
     try:
