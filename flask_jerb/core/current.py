@@ -55,7 +55,7 @@ class RunLog(Protocol):
         """Return the lines that the store has not confirmed."""
 
     def mask_new_lines(self, job: RunningJob) -> None:
-        """Mask the lines since the last call again, because the job knows more secrets now."""
+        """Mask again the lines logged since the last call, as a step may have revealed a secret."""
 
 
 def claim_lost() -> JobInterrupted:

@@ -168,7 +168,8 @@ class Receipts:
         self.store = store
         engines = set(state.engines().values())
         self._homes = [engine for engine in engines if store.lives_in(engine)]
-        #: The tables that the store's own database may have. This process adds no rows to them.
+        #: Tables of receipts in the store's own database. This process needs none there, but reads
+        #: the receipts of processes that did. See `AppTable.is_beside`.
         self._beside_store = [ReceiptTable(e, state) for e in self._homes if can_hold_tables(e)]
         self.tables = [
             ReceiptTable(engine, state)

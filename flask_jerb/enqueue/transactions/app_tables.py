@@ -309,7 +309,10 @@ class AppTable:
             return bool(self.execute(connection, f"SELECT {_IS_REPLICA[self.backend]}")[0][0])
 
     def foreign_origins(self, column: str) -> set[str]:
-        """The origins of the other binds whose rows are here, unless this is a replica."""
+        """Return the origins of the app's other binds whose rows have been replicated to here.
+
+        The result is empty if this database is a replica, since nothing is delivered from one.
+        """
         if not self._other_origins:
             return set()
         length = len(self.origin)

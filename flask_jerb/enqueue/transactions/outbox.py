@@ -71,7 +71,8 @@ class Outbox:
         has_markers = type(store).insert_once is not Additions.insert_once
         self._is_enabled = state.settings.outbox and store.shared and has_markers
         self._tables: dict[Engine, OutboxTable | None] = {}
-        #: The tables that the store's own database may have. This process writes no rows to them.
+        #: Outbox tables in the store's own database. This process needs none there, but delivers
+        #: the rows of processes that did. See `AppTable.is_beside`.
         self._beside_store: dict[Engine, OutboxTable] = {}
         self._warned: set[str] = set()
         #: While this is set, requests leave their rows to the background thread.
@@ -275,9 +276,11 @@ class Outbox:
     def _former_primaries(
         self, table: OutboxTable, tables: Sequence[OutboxTable]
     ) -> tuple[set[str], set[str]]:
-        """Of the other binds whose rows are in the table, the replicas and those that are down.
+        """Return the origins of the binds that are now replicas, and of those that are down.
 
-        Such rows are copies while their bind is a primary. If it is down, they may or may not be.
+        Only binds whose rows have been replicated into this table are asked. While such a bind is
+        a primary, the rows are delivered from there. If it has become a replica, they must be
+        delivered from here. If it is down, there is no telling which holds, so they wait.
         """
         origins, demoted, unreachable = table.foreign_origins("id"), set(), set()
         for other in (other for other in tables if other.origin in origins):

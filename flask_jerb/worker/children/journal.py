@@ -36,7 +36,7 @@ class Outcome(NamedTuple):
 
 
 class _Log(msgspec.Struct):
-    """The field that a line has besides those of its change, if the job has unwritten log lines."""
+    """Decodes a job's unwritten log lines, which the journal adds to its outcome's JSON object."""
 
     log: list[Entry] = []
 

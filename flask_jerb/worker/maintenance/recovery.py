@@ -194,7 +194,10 @@ def timed_out(state: AppState, record: Record) -> RecoveredOutcome:
 
 
 def _complete_log(state: AppState, outcome: Outcome) -> Change:
-    """Write a finished job's last log lines, and return the change that may be written now."""
+    """Write a finished job's last log lines, and return the change that records its outcome.
+
+    The lines go first, because the store takes none once the job has an outcome.
+    """
     recording.write_for_other_process(state, outcome.log, outcome.change.claim)
     return outcome.change
 
