@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import importlib
 import os
 import sys
 from contextlib import ExitStack, closing
@@ -60,6 +61,8 @@ def pytest_collection_finish(session):
             pytest.skip("--quick leaves out the tests that start a process.")
 
     if session.config.getoption("quick"):
+        # Importing croniter runs a subprocess, for which every test of cron would be skipped.
+        importlib.import_module("croniter")
         sys.addaudithook(skip_instead_of_starting)
 
 
